@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint speed leaderboards
+
+demo: .venv/installed
+	$(BIN)/histozoo demo
+
+test: .venv/installed
+	$(BIN)/python -m pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+speed: .venv/installed .venv-peer/installed
+	$(BIN)/python -m pytest benchmarks/speed --benchmark-columns=min,median,max,rounds
+
+leaderboards: .venv/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" bash leaderboards/rebuild.sh
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $@
+
+# TIAToolbox needs an older torch than ours, so it gets an environment of its own.
+.venv-peer/installed:
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/python -m pip install tiatoolbox==2.1.3
+	touch $@

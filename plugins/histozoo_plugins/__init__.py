@@ -1,0 +1,1 @@
+"""The built-in plugins. They register through entry points and use public names only."""

@@ -1,0 +1,49 @@
+"""The built-in heads. An option left at None is chosen on the inner folds."""
+
+from typing import Any
+
+import histozoo
+
+
+def _check_positive(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not 0 < value < float("inf"):
+            raise ValueError(f"{name} must be above 0.")
+
+
+def logistic(C: float | None = None, balanced: bool = True) -> Any:
+    _check_positive(C=C)
+    from histozoo_plugins.heads.linear import Logistic
+
+    return Logistic(C, balanced)
+
+
+def linear_svm(C: float | None = None, balanced: bool = True) -> Any:
+    _check_positive(C=C)
+    from histozoo_plugins.heads.linear import LinearSVM
+
+    return LinearSVM(C, balanced)
+
+
+def rbf_svm(C: float | None = None, gamma: float | None = None, balanced: bool = True) -> Any:
+    _check_positive(C=C, gamma=gamma)
+    from histozoo_plugins.heads.rbf import RbfSVM
+
+    return RbfSVM(C, gamma, balanced)
+
+
+def knn(k: int | None = None, balanced: bool = True) -> Any:
+    _check_positive(k=k)
+    from histozoo_plugins.heads.knn import Knn
+
+    return Knn(k, balanced)
+
+
+@histozoo.hookimpl
+def histozoo_heads() -> list[histozoo.Head]:
+    return [
+        histozoo.Head("logistic", logistic, summary="Multinomial logistic regression"),
+        histozoo.Head("linear-svm", linear_svm, summary="Linear SVMs, one class against the rest"),
+        histozoo.Head("rbf-svm", rbf_svm, summary="Gaussian-kernel SVMs, one class against one"),
+        histozoo.Head("knn", knn, summary="Weighted votes of the nearest patches by cosine"),
+    ]

@@ -1,0 +1,94 @@
+"""SVMs with a Gaussian kernel, which is computed once for all inner folds and every C."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy.special import softmax
+from sklearn import config_context
+from sklearn.kernel_approximation import Nystroem
+from sklearn.svm import SVC
+
+from histozoo_plugins.heads.base import Array, Inner, TunedHead, lowest
+from histozoo_plugins.heads.linear import LinearSVM
+
+_GRID = (0.25, 1.0, 4.0, 16.0, 64.0)
+_DEFAULT_C = 4.0
+# The kernel of n rows takes 8 n^2 bytes. Past this many, landmarks stand in for the rest.
+MAX_EXACT_ROWS = 15_000
+_LANDMARKS = 2048
+_BLOCK_ROWS = 2048
+
+
+class RbfSVM(TunedHead):
+    def __init__(self, C: float | None = None, gamma: float | None = None, balanced: bool = True) -> None:
+        self.C, self.gamma, self.balanced = C, gamma, balanced
+
+    def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
+        self.gamma_ = self.gamma or 1 / X.shape[1]
+        self.landmarks_ = None
+        if len(X) > MAX_EXACT_ROWS:
+            self.landmarks_ = Nystroem(
+                gamma=self.gamma_, n_components=min(_LANDMARKS, len(X)), random_state=0
+            ).fit(X)
+            self.linear_ = LinearSVM(self.C, self.balanced)
+            self.linear_.classes_ = self.classes_
+            self.linear_._fit(self.landmarks_.transform(X), labels, inner)
+            self.details_ = {**self.linear_.details_, "approximation": f"Nystroem, {_LANDMARKS} landmarks"}
+            return
+        self.train_ = X
+        kernel = self._kernel(X)
+        C, self.scale_ = self.C or _DEFAULT_C, 1.0
+        if inner:
+            C, self.scale_ = lowest(self._trials(kernel, labels, inner))
+        self.svm_ = self._svm(kernel, labels, C)
+        self.details_ = {"C": C, "gamma": self.gamma_, "tuned": bool(inner and not self.C)}
+
+    def _trials(
+        self, kernel: Array, labels: Array, inner: Inner
+    ) -> Iterator[tuple[float, tuple[float, float]]]:
+        parts = [
+            (kernel[np.ix_(fit, fit)], labels[fit], kernel[np.ix_(check, fit)]) for fit, check in inner.folds
+        ]
+
+        def held_out(own: Array, labels: Array, across: Array, C: float) -> Array:
+            return self._margins(self._svm(own, labels, C), across)
+
+        with Parallel(n_jobs=-1, prefer="threads") as parallel:  # libsvm releases the GIL
+            for C in [self.C] if self.C else _GRID:
+                scale, loss = inner.calibrate(
+                    np.concatenate(parallel(delayed(held_out)(*part, C) for part in parts))
+                )
+                yield loss, (C, scale)
+
+    def _kernel(self, X: Array) -> Array:
+        """In float32 until the end: scikit-learn's would multiply in float64, at half the speed."""
+        exponent = X @ self.train_.T
+        exponent *= 2
+        exponent -= np.einsum("nd,nd->n", X, X)[:, None]
+        exponent -= np.einsum("nd,nd->n", self.train_, self.train_)
+        exponent *= self.gamma_
+        return np.exp(exponent, out=exponent).astype(float)
+
+    def _svm(self, kernel: Array, labels: Array, C: float) -> SVC:
+        with config_context(assume_finite=True):
+            svm = SVC(C=C, kernel="precomputed", decision_function_shape="ovo")
+            return svm.fit(kernel, labels, sample_weight=self.weights(labels))
+
+    def _margins(self, svm: SVC, kernel: Array) -> Array:
+        """A class's margin is that of its worst duel, so one that wins them all comes first."""
+        duels = svm.decision_function(kernel).reshape(len(kernel), -1)
+        duels = -duels if len(svm.classes_) == 2 else duels  # scikit-learn flips the sign for two classes
+        margins = np.full((len(kernel), len(self.classes_)), np.inf)
+        for duel, (first, second) in zip(duels.T, combinations(svm.classes_, 2), strict=True):
+            margins[:, first] = np.minimum(margins[:, first], duel)
+            margins[:, second] = np.minimum(margins[:, second], -duel)
+        return np.where(np.isinf(margins), margins.min(), margins)  # a class that this fit never saw
+
+    def _probabilities(self, X: Array) -> Array:
+        if self.landmarks_:
+            return self.linear_._probabilities(self.landmarks_.transform(X))
+        blocks = (X[start : start + _BLOCK_ROWS] for start in range(0, len(X), _BLOCK_ROWS))
+        margins = np.concatenate([self._margins(self.svm_, self._kernel(block)) for block in blocks])
+        return softmax(self.scale_ * margins, axis=1)

@@ -1,0 +1,50 @@
+"""A model zoo and benchmark harness for histopathology."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from histozoo.api.contracts import FittedHead, InnerFolds, Patches, Predictions, Training
+from histozoo.api.errors import InputError, WeightsError
+from histozoo.api.hooks import hookimpl
+from histozoo.api.recipe import Recipe
+from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Strategy, Suite, Transform
+
+if TYPE_CHECKING:
+    from histozoo.harness.run import run
+    from histozoo.report.board import Board, leaderboard
+
+# These libraries report usage unless told otherwise before they are imported.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+__all__ = [
+    "Aggregator",
+    "Backbone",
+    "Board",
+    "Corrector",
+    "FittedHead",
+    "Head",
+    "InnerFolds",
+    "InputError",
+    "Patches",
+    "Predictions",
+    "Recipe",
+    "Strategy",
+    "Suite",
+    "Training",
+    "Transform",
+    "WeightsError",
+    "hookimpl",
+    "leaderboard",
+    "run",
+]
+
+# Imported on first use: they bring pandas, which `histozoo list` and plugins do without.
+_LAZY = {"run": "harness.run", "Board": "report.board", "leaderboard": "report.board"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'histozoo' has no attribute {name!r}")
+    return getattr(import_module(f"histozoo.{_LAZY[name]}"), name)

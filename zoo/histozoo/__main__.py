@@ -1,0 +1,3 @@
+from histozoo.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What plugins implement and receive. Nothing here imports a heavy library."""

@@ -1,0 +1,116 @@
+"""What plugins are handed, and the methods that they offer in return.
+
+The harness builds a fresh strategy, corrector or aggregator for every fold. Any of them, and any
+head, may leave a JSON-like dict in `details_` when fitted: it is saved with the result.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Array = NDArray[Any]
+Image = NDArray[np.uint8]
+InnerFolds = Sequence[tuple[Array, Array]]
+"""(fit, check) row numbers within the training data, groups kept whole. Empty with too few groups."""
+
+
+class Patches(Protocol):
+    """Some samples, without their labels."""
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """`id`, and where known `group`, `site`, `slide`, `x`, `y` and `mpp`."""
+
+    @property
+    def n_views(self) -> int:
+        """How many views the recipe's transforms make of each patch."""
+
+    def __len__(self) -> int: ...
+
+    def features(self, view: int = 0) -> Array:
+        """(patches, width) float32, the backbones side by side."""
+
+    def pixels(self, index: int, view: int = 0) -> Image:
+        """One transformed patch: (height, width, 3) uint8."""
+
+
+class FittedHead(Protocol):
+    def predict_proba(self, features: Array) -> Array:
+        """One column for each of `Training.classes`, even one that training lacked."""
+
+    def predict(self, features: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Training:
+    """All that a strategy may learn from in one fold."""
+
+    patches: Patches
+    labels: Array
+    """Positions in `classes`."""
+    classes: tuple[str, ...]
+    inner_folds: InnerFolds
+    validation: tuple[Patches, Array] | None
+    """The data's own `val` patches and their labels."""
+    seed: int
+    folder: Path
+    """For checkpoints. It outlives a killed run and goes when the row is saved. Create it to use it."""
+    fit_head: Callable[[Array], FittedHead]
+    """Fits the recipe's head on one row a patch, or on several such blocks stacked (views)."""
+    networks: Callable[[], list[Any]]
+    """Fresh torch modules, one a backbone: uint8 (batch, size, size, 3) to features.
+    Each has `resize(image)`, and the bare network in `model`."""
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Patches and what was predicted for them. Change them with `dataclasses.replace`."""
+
+    table: pd.DataFrame
+    classes: tuple[str, ...]
+    probabilities: Array
+    """(patches, classes). No columns for an aggregator that asked for features alone."""
+    predicted: Array
+    """Class names, as objects. Not always the likeliest class."""
+    reasons: Array
+    """Why a corrector changed each patch, as objects; empty strings on the way in."""
+    features: Array | None = None
+    """Present when the record's `needs` has `features`."""
+
+
+class StrategyModel(Protocol):
+    """May add `predict(patches)`, giving positions in `classes`, to overrule the likeliest class."""
+
+    def fit(self, training: Training) -> object: ...
+
+    def predict_proba(self, patches: Patches) -> Array: ...
+
+
+class CorrectorModel(Protocol):
+    """May add `fit(predictions, labels)`, which gets held-out predictions and class names."""
+
+    def correct(self, predictions: Predictions) -> Predictions:
+        """Gets one slide at a time, where the samples have slides."""
+
+
+class AggregatorModel(Protocol):
+    """May add `fit(slides, labels)`, which gets one `Predictions` and one class name a slide."""
+
+    def aggregate(self, slide: Predictions, classes: tuple[str, ...]) -> Array:
+        """The slide's probability for each of the slide-level `classes`."""
+
+
+def offer(function: Callable[..., Any], **extras: Any) -> dict[str, Any]:
+    """Those of the extras that the function asks for by name."""
+    wanted = inspect.signature(function).parameters
+    return {name: value for name, value in extras.items() if name in wanted}

@@ -1,0 +1,140 @@
+"""What hooks return. A plugin's options are the keyword parameters of the callable in its record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+if TYPE_CHECKING:
+    from histozoo.api.contracts import AggregatorModel, CorrectorModel, Image, StrategyModel
+    from histozoo.api.recipe import Recipe
+
+Pooling = Literal["default", "mean", "max", "cls", "cls-mean"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+SplitRule = Literal["auto", "random"]
+Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "auc"]
+
+
+@dataclass(frozen=True)
+class Record:
+    kind: ClassVar[str]
+    name: str
+    _: KW_ONLY
+    summary: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backbone(Record):
+    """Pixels to features. Give exactly one of `source`, `network` and `function`."""
+
+    kind = "backbone"
+    source: str | None = None
+    """Hub id or folder of a timm or transformers model."""
+    network: Callable[..., Any] | None = None
+    """Builds a torch module that takes normalised (batch, 3, size, size) images."""
+    function: Callable[..., Any] | None = None
+    """Takes one (height, width, 3) uint8 image and returns a vector."""
+    revision: str | None = None
+    """For `source`, a hub commit. For `network`, a name for the weights that it loads itself."""
+    weights: Path | None = None
+    """A state dict to load, strictly, in place of the network's own."""
+    # None takes the value from the model's own configuration.
+    size_px: int | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    interpolation: Interpolation | None = None
+    pooling: Pooling = "default"
+    stages: str | None = None
+    """Pool these stages instead of the output: `all`, `3`, `1..3` or `-4..-1`."""
+    licence: str | None = None
+    pretraining: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if sum(part is not None for part in (self.source, self.network, self.function)) != 1:
+            raise TypeError(f"backbone {self.name!r} needs exactly one of source, network and function")
+        if self.network and not (self.size_px and self.mean and self.std):
+            raise TypeError(f"backbone {self.name!r} needs size_px, mean and std beside its network")
+
+
+NETWORK_SETTINGS = ("size_px", "pooling", "stages", "interpolation", "mean", "std", "weights", "revision")
+"""The fields of a network's record that users can set as options."""
+
+
+@dataclass(frozen=True)
+class Transform(Record):
+    """One uint8 RGB image to another, or to a list of views whose first stands for the image."""
+
+    kind = "transform"
+    function: Callable[..., Image | Sequence[Image]]
+
+
+@dataclass(frozen=True)
+class Strategy(Record):
+    kind = "strategy"
+    make: Callable[..., StrategyModel]
+    _: KW_ONLY
+    needs: Sequence[str] = ("features",)
+    """Any of `features`, `pixels` and `network`, and columns of the samples."""
+    head: str | None = None
+    """The head to use when the recipe names none. None if the strategy takes no head."""
+    default: bool = False
+    """Whether recipes that name no strategy use this one."""
+
+
+@dataclass(frozen=True)
+class Head(Record):
+    """`make` builds a scikit-learn classifier, or a transformer to chain in front of one."""
+
+    kind = "head"
+    make: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Corrector(Record):
+    kind = "corrector"
+    make: Callable[..., CorrectorModel]
+    _: KW_ONLY
+    needs: Sequence[str] = ()
+    """`features`, and columns of the samples such as `slide`, `x` and `y`."""
+    adds: Sequence[str] = ()
+    """Classes that it can give although nothing was trained on them."""
+
+
+@dataclass(frozen=True)
+class Aggregator(Record):
+    kind = "aggregator"
+    make: Callable[..., AggregatorModel]
+    _: KW_ONLY
+    needs: Sequence[str] = ("predictions",)
+    """`predictions`, `features`, and columns. Without `predictions`, slide labels are enough."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite(Record):
+    """A task: where its samples come from, what runs by default and how rows are ranked."""
+
+    kind = "suite"
+    recipes: Sequence[Recipe] = ()
+    read: Callable[..., Any] | None = None
+    """Takes the `--data` path and returns a DataFrame or a path. None reads the usual layouts."""
+    phantom: Callable[[Path], Path] | None = None
+    """Draws synthetic data into a folder and returns its path, for runs without `--data`."""
+    untrained: Sequence[str] = ()
+    """Classes that are scored but never trained on."""
+    split: SplitRule = "auto"
+    metric: Metric = "balanced_accuracy"
+
+
+KINDS: dict[str, type[Record]] = {
+    "backbones": Backbone,
+    "transforms": Transform,
+    "strategies": Strategy,
+    "heads": Head,
+    "aggregators": Aggregator,
+    "correctors": Corrector,
+    "suites": Suite,
+}

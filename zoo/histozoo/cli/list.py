@@ -1,0 +1,53 @@
+import json
+from typing import Any
+
+import click
+
+from histozoo.api.records import KINDS
+from histozoo.harness.options import REQUIRED, options_of
+from histozoo.harness.registry import Entry, load_plugins
+
+_FACTS = ("source", "revision", "licence", "pretraining", "needs", "adds")
+
+
+@click.command("list")
+@click.argument("kind", required=False, type=click.Choice(list(KINDS)))
+@click.option("--json", "as_json", is_flag=True, help="For scripts.")
+def list_plugins(kind: str | None, as_json: bool) -> None:
+    """Show the installed plugins, their options, and any that are broken."""
+    registry = load_plugins()
+    listing = {
+        each: list(map(_describe, registry.of_kind(KINDS[each]))) for each in ([kind] if kind else KINDS)
+    }
+    if as_json:
+        click.echo(json.dumps({**listing, "problems": registry.problems}, indent=1, default=str))
+        return
+    width = max((len(plugin["name"]) for plugins in listing.values() for plugin in plugins), default=0)
+    for each, plugins in listing.items():
+        click.secho(each if plugins else f"{each}: none installed", bold=True)
+        shown = None
+        for plugin in plugins:
+            origin = "" if plugin["package"] == "histozoo" else f" [{plugin['package']}]"
+            click.echo(f"  {plugin['name']:<{width}}  {plugin['summary']}{origin}".rstrip())
+            options = ", ".join(
+                key if value is None else f"{key}={value}" for key, value in plugin["options"].items()
+            )
+            if options:
+                click.secho(
+                    f"  {'':<{width}}  options: {'as above' if list(plugin['options']) == shown else options}",
+                    dim=True,
+                )
+            shown = list(plugin["options"])
+    if registry.problems:
+        click.secho("problems", bold=True)
+        click.echo("\n".join(f"  {problem}" for problem in registry.problems))
+
+
+def _describe(entry: Entry) -> dict[str, Any]:
+    record = entry.record
+    options = {
+        name: None if each.default is REQUIRED else each.default for name, each in options_of(record).items()
+    }
+    facts = {name: value for name, value in vars(record).items() if name in _FACTS and value}
+    origin = {"package": entry.package, "version": entry.version}
+    return {"name": record.name, "summary": record.summary, **facts, "options": options, **origin}

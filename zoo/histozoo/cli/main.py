@@ -1,0 +1,45 @@
+"""The `histozoo` command. Exit status: 0 done, 1 some rows failed, 2 bad input."""
+
+import logging
+import sys
+from typing import Any
+
+import click
+
+from histozoo.api.errors import InputError
+from histozoo.cli.cache import cache
+from histozoo.cli.demo import demo
+from histozoo.cli.leaderboard import leaderboard
+from histozoo.cli.list import list_plugins
+from histozoo.cli.run import run
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("histozoo"), logging.StreamHandler()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO if sys.stderr.isatty() else logging.WARNING)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except (InputError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Run the same command again to go on from here.", err=True)
+            ctx.exit(130)
+        finally:
+            log.removeHandler(handler)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="histozoo")
+def main() -> None:
+    """Benchmark backbones, strategies and heads on labelled histopathology patches."""
+
+
+for command in (demo, run, list_plugins, leaderboard, cache):
+    main.add_command(command)

@@ -1,0 +1,55 @@
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+import histozoo
+from histozoo.api.records import Device, Precision, SplitRule
+
+if TYPE_CHECKING:
+    from histozoo.report.board import Board
+
+
+def _part(*flags: str, help: str) -> Callable[..., Any]:
+    return click.option(*flags, multiple=True, metavar="NAME", help=help)
+
+
+def print_board(board: "Board") -> None:
+    click.echo(board)
+    if board.page:
+        click.echo(f"\nLeaderboard: {board.page.resolve()}")
+
+
+@click.command()
+@click.argument("suite")
+@click.option("--data", metavar="PATH", help="Class folders, split folders, or a table with path and label.")
+@_part("-b", "--backbone", help="A registered name, a hub id or a model folder. a+b concatenates.")
+@_part("--transform", help="Applied to the pixels before the backbone. a+b chains.")
+@_part("--strategy", help="How the backbone is used.")
+@_part("--head", help="The classifier on the features.")
+@_part("--corrector", help="Applied to the patch predictions. a+b chains.")
+@_part("--aggregator", help="Scores whole slides.")
+@click.option(
+    "--split", type=click.Choice(get_args(SplitRule)), help="random ignores groups, folds and splits."
+)
+@click.option("--group-from", metavar="REGEX", help="Reads each sample's group (patient) from its path.")
+@click.option("--seed", default=0, show_default=True)
+@click.option("--precision", type=click.Choice(get_args(Precision)), default="auto", show_default=True)
+@click.option("--device", type=click.Choice(get_args(Device)), default="auto", show_default=True)
+@click.option("--out", metavar="DIR", default="histozoo-results", show_default=True)
+@click.option("-v", "--verbose", is_flag=True, help="Say what is computed, and give failed rows' tracebacks.")
+def run(verbose: bool, **arguments: Any) -> None:
+    """Run a suite and write its leaderboard.
+
+    Repeat a flag to form a grid. Any NAME takes options as name:key=value,key=value.
+
+    \b
+      histozoo run classify --data patches/ -b resnet50 -b lbp --head logistic --head knn:k=5
+    """
+    if verbose:
+        logging.getLogger("histozoo").setLevel(logging.DEBUG)
+    board = histozoo.run(**arguments)
+    print_board(board)
+    if board.failures:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,1 @@
+"""Images, sample tables and splits."""

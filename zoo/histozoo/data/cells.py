@@ -1,0 +1,81 @@
+"""From the text in a table's cells to checked values. Empty text means unknown."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from histozoo.api.errors import InputError, some, suggest
+from histozoo.data.columns import NUMERIC, SPLITS
+
+_MISSING = {"na", "n/a", "#n/a", "nan", "<na>", "null"}
+_TRUTH = {"false": "0", "true": "1"}
+
+
+def refuse(table: pd.DataFrame, bad: pd.Series, source: str, column: str, why: str) -> None:
+    """Stops at the first bad row. A table's rows are named by line, a folder's by path."""
+    if bad.any():
+        row = table[bad].iloc[0]
+        where = f"line {row.name}" if isinstance(row.name, int | np.integer) else row.name
+        value = f" {row[column]!r}" if row[column] else ""
+        others = f" {bad.sum() - 1:,} more rows are like it." if bad.sum() > 1 else ""
+        raise InputError(f"{source}, {where}: {column}{value} {why}{others}")
+
+
+def clean(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
+    table = table.drop(columns=[name for name in table if name != "path" and not table[name].any()])
+    for column in table.columns.intersection(["label", "slide_label", "fold"]):
+        table[column] = _categories(table[column], source, notes)
+    if "split" in table:
+        splits = table["split"].map(lambda text: SPLITS.get(text.lower(), text and "?"))
+        if (unknown := splits == "?").any():
+            hint = suggest(table["split"][unknown].iloc[0], dict.fromkeys(SPLITS.values()))
+            refuse(table, unknown, source, "split", f"is not known. {hint}")
+        table["split"] = splits
+    for column in table.columns.intersection(NUMERIC):
+        # 0,25 is a decimal comma, but 1,024 could as well be a thousand.
+        unsure = table[column].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").astype(bool)
+        refuse(table, unsure, source, column, "is ambiguous. Write it without a thousands separator.")
+        numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce").astype(float)
+        known = (table[column] != "") & ~table[column].str.lower().isin(_MISSING)
+        refuse(table, known & ~np.isfinite(numbers), source, column, "is not a number.")
+        table[column] = numbers.astype(np.int64) if (numbers % 1 == 0).all() else numbers
+    return table
+
+
+def _categories(cells: pd.Series, source: str, notes: list[str]) -> pd.Series:
+    """Undoes what spreadsheets, pandas and R do to whole numbers, truth values and blanks."""
+    names = {text: unicodedata.normalize("NFC", text.strip()) for text in cells.unique() if text}
+    missing = sorted(text for text in names if text.lower() in _MISSING)
+    present = [text for text in names if text not in missing]
+    if all(text.lower() in _TRUTH for text in present):
+        names = {text: _TRUTH[text.lower()] for text in present}
+    elif all(re.fullmatch(r"-?(0|[1-9]\d*)([.,]0{1,2})?", text) for text in present):
+        names = {text: re.split("[.,]", text)[0] for text in present}
+    elif missing:
+        notes.append(f"{missing[0]!r} is taken as a {cells.name}. Empty the cell to leave a row out.")
+
+    spellings: dict[str, set[str]] = {}
+    for name in names.values():
+        spellings.setdefault(name.casefold(), set()).add(name)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            both = some(map(repr, sorted(alike)))
+            raise InputError(f"{source}: the {cells.name}s {both} differ only in letter case. Use one.")
+    return cells.map(lambda text: names.get(text, "")).astype(object)
+
+
+def locate(cells: pd.Series, root: Path) -> tuple[list[str], list[str]]:
+    """Each file's full path, and its id: the path from the data, which is the same on any machine."""
+    base = os.path.abspath(root)
+    texts = [os.path.expanduser(text.replace("\\", "/")) for text in cells]
+    paths = [os.path.normpath(os.path.join(base, text)) for text in texts]
+    inside = os.path.join(base, "")
+    absolute = [path for path, text in zip(paths, texts, strict=True) if os.path.isabs(text)]
+    if not all(path.startswith(inside) for path in absolute):
+        inside = os.path.join(os.path.commonpath([os.path.dirname(path) for path in paths]), "")
+    ids = [path[len(inside) :] if path.startswith(inside) else os.path.relpath(path, base) for path in paths]
+    return paths, [name.replace(os.sep, "/") for name in ids]

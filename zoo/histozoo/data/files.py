@@ -1,0 +1,60 @@
+"""The one way to write a file, and to hash one."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import xxhash
+
+
+def scratch_name(path: Path) -> Path:
+    """A hidden sibling that no reader takes for finished work."""
+    return path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears at `path` whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = scratch_name(path)
+    try:
+        with scratch.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, default=_plain) + "\n")
+
+
+def digest(value: Any) -> str:
+    """Of anything JSON-like. The order of a dict's keys does not count."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True, default=_plain).encode())
+
+
+def file_digest(path: Path) -> str:
+    """Of a file's bytes, or of a folder's files and their names."""
+    if path.is_dir():
+        inside = (file for file in path.rglob("*") if file.is_file())
+        return digest({file.relative_to(path).as_posix(): file_digest(file) for file in inside})
+    state = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            state.update(block)
+    return state.hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

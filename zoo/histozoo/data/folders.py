@@ -1,0 +1,79 @@
+"""Class folders, with or without split folders, as a table."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from histozoo.api.errors import InputError, some
+from histozoo.data.columns import SPLITS
+from histozoo.data.images import SUFFIXES
+
+_DEBRIS = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"}
+
+Parts = tuple[str, ...]
+
+
+def read_folders(root: Path, notes: list[str], skip: Path | None = None) -> pd.DataFrame:
+    """`path`, `label` and maybe `split`. `skip` is a folder of ours that may lie inside `root`."""
+    images: list[Parts] = []
+    others: list[Parts] = []
+    for parts in _walk(root, (), {os.path.realpath(skip)} if skip else set()):
+        (images if parts[-1].lower().endswith(SUFFIXES) else others).append(parts)
+    if not images:
+        raise InputError(f"{root}: holds no images ({', '.join(SUFFIXES)}).")
+
+    top = 0  # pass through the lone wrapper folders that unzipping leaves
+    while len(_names(images, top)) == 1 and _names(images, top + 1) and not _has_splits(images, top):
+        top += 1
+    split_at = next((depth for depth in (top, top + 1) if _has_splits(images, depth)), None)
+    label_at = top + 1 if split_at == top else top
+
+    rows, unlabelled = [], []
+    for parts in images:
+        folders = parts[:-1]
+        split = SPLITS.get(folders[split_at].lower()) if split_at is not None and folders[split_at:] else None
+        if len(folders) > label_at and (split or split_at is None):
+            rows.append(("/".join(parts), folders[label_at], split))
+        else:
+            unlabelled.append(parts)
+    if not rows:
+        tables = [parts[-1] for parts in others if parts[-1].lower().endswith((".csv", ".tsv", ".xlsx"))]
+        way_out = f"pass the table itself ({some(tables)})" if tables else "pass a table of path and label"
+        raise InputError(f"{root}: the images have no labels. Put them in one folder a class, or {way_out}.")
+
+    _note_left_out(unlabelled, "no labels, as they lie in no class folder of a known split", top, notes)
+    _note_left_out([parts for parts in others if len(parts) > label_at + 1], "not images", top, notes)
+    table = pd.DataFrame(rows, columns=["path", "label", "split"], dtype=object)
+    return table if split_at is not None else table.drop(columns="split")
+
+
+def _walk(folder: Path, parts: Parts, above: set[str]) -> Iterator[Parts]:
+    """Follows links, but not back into a folder that it is already in."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(".") or entry.name.lower() in _DEBRIS:
+            continue
+        if entry.is_dir():
+            yield from _walk(Path(entry.path), (*parts, entry.name), above | {real})
+        else:
+            yield (*parts, entry.name)
+
+
+def _names(images: list[Parts], depth: int) -> set[str]:
+    return {parts[depth] for parts in images if len(parts) > depth + 1}
+
+
+def _has_splits(images: list[Parts], depth: int) -> bool:
+    """A lone `test` or `external` among other names is a class; `train` never is."""
+    splits = {SPLITS.get(name.lower()) for name in _names(images, depth)}
+    return "train" in splits or (bool(splits) and None not in splits)
+
+
+def _note_left_out(files: list[Parts], why: str, top: int, notes: list[str]) -> None:
+    if files:
+        places = sorted({"/".join(parts[:-1][: top + 1]) or "." for parts in files})
+        notes.append(f"Left out {len(files):,} files in {some(f'{place}/' for place in places)}: {why}.")

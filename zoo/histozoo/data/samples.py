@@ -1,0 +1,133 @@
+"""The one table of samples that every source yields."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from histozoo.api.contracts import Array
+from histozoo.api.errors import InputError, some
+from histozoo.data.cells import clean, locate, refuse
+from histozoo.data.columns import natural_key
+from histozoo.data.folders import read_folders
+from histozoo.data.tables import from_frame, read_table
+
+MAX_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Samples:
+    table: pd.DataFrame
+    """Sorted by `id`. Always `id`, `path` and `label`; other columns only where known."""
+    source: str
+    """The data as the user named it, for messages."""
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        return class_order(self.table["label"].unique())
+
+    @cached_property
+    def slide_labels(self) -> dict[str, str]:
+        """From `slide_label`, or else from the patches' labels if every slide has just one."""
+        if "slide" not in self.table:
+            return {}
+        column = "slide_label" if "slide_label" in self.table else "label"
+        pairs = self.table.loc[self.table[column] != "", ["slide", column]].drop_duplicates()
+        return dict(pairs.to_numpy().tolist()) if pairs["slide"].is_unique else {}
+
+    def column(self, name: str) -> Array:
+        """A text column, all empty if unknown."""
+        if name not in self.table:
+            return np.full(len(self.table), "", dtype=object)
+        return self.table[name].to_numpy(dtype=object)
+
+
+def class_order(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(names) - {""}, key=natural_key))
+
+
+def load_samples(
+    data: Path | pd.DataFrame, group_from: str | None = None, root: Path = Path(), skip: Path | None = None
+) -> Samples:
+    """`root` is where a DataFrame's relative paths start. `skip` is a folder that holds no samples."""
+    notes: list[str] = []
+    if isinstance(data, pd.DataFrame):
+        source, table = "DataFrame", from_frame(data, "DataFrame", notes)
+    elif data.is_dir():
+        source, table, root = str(data), read_folders(data, notes, skip), data
+        table.index = table["path"].to_numpy()
+    elif data.exists():
+        source, table, root = str(data), read_table(data, notes), data.parent
+    else:
+        raise InputError(f"{data}: no such file or folder.")
+
+    table = clean(table, source, notes)
+    if "label" not in table:
+        table["label"] = ""
+    table = _with_files(_labelled(table, source, notes), source, root)
+    if group_from:
+        table["group"] = _groups_from(table, group_from, source)
+    for column in table.columns.intersection(["group", "slide"]):
+        refuse(table, table[column] == "", source, column, "is empty. Fill it in, and unmerge any cells.")
+
+    samples = Samples(table.sort_values("id").reset_index(drop=True), source, tuple(notes))
+    _check_classes(samples)
+    return samples
+
+
+def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
+    """An unlabelled patch stays only as part of a slide, which correctors and aggregators need whole."""
+    keep = table["label"] != ""
+    if "slide_label" in table:
+        if "slide" not in table:
+            raise InputError(f"{source}: a 'slide_label' column needs a 'slide' column.")
+        given = table[table["slide_label"] != ""]
+        labels = table["slide"].map(given.groupby("slide")["slide_label"].first()).fillna("")
+        other = (table["slide_label"] != "") & (table["slide_label"] != labels)
+        refuse(table, other, source, "slide_label", "differs from an earlier row of that slide.")
+        table = table.assign(slide_label=labels.astype(object))
+        keep |= labels != ""
+    if "slide" in table:
+        keep |= table["slide"].isin(table.loc[keep, "slide"]) & (table["slide"] != "")
+        if (table["label"] != "").any() and (context := (keep & (table["label"] == "")).sum()):
+            notes.append(f"{context:,} patches have no label: they are predicted, not trained on or scored.")
+    if not keep.any():
+        raise InputError(f"{source}: no row has a label.")
+    if not keep.all():
+        notes.append(f"Left out {(~keep).sum():,} rows with no label.")
+    return table[keep].copy()
+
+
+def _with_files(table: pd.DataFrame, source: str, root: Path) -> pd.DataFrame:
+    refuse(table, table["path"] == "", source, "path", "is empty.")
+    paths, ids = locate(table["path"], root)
+    full = pd.Series(paths, index=table.index, dtype=object)
+    why = f"is no file. Relative paths start at {os.path.abspath(root)}."
+    refuse(table, ~full.map(os.path.isfile).astype(bool), source, "path", why)
+    refuse(table, full.duplicated(), source, "path", "is listed twice. Keep one row.")
+    return table.assign(path=full, id=pd.Series(ids, index=table.index, dtype=object))
+
+
+def _groups_from(table: pd.DataFrame, regex: str, source: str) -> pd.Series:
+    try:
+        pattern = re.compile(regex)
+    except re.error as error:
+        raise InputError(f"--group-from {regex!r} is no regular expression: {error}.") from None
+    part = "group" if "group" in pattern.groupindex else min(pattern.groups, 1)
+    groups = table["id"].map(lambda text: (match[part] or "") if (match := pattern.search(text)) else "")
+    refuse(table, groups == "", source, "id", f"does not match --group-from '{regex}'.")
+    return groups.astype(object)
+
+
+def _check_classes(samples: Samples) -> None:
+    classes = max(samples.classes, class_order(samples.slide_labels.values()), key=len)
+    if len(classes) < 2:
+        raise InputError(f"{samples.source}: the only class is {some(classes)!r}. At least two are needed.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{samples.source}: {len(classes):,} classes is over the limit of {MAX_CLASSES:,}.")

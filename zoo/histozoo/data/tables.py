@@ -1,0 +1,111 @@
+"""CSV, TSV, Excel, Parquet and DataFrames as text cells, indexed by the line that the user sees."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from histozoo.api.errors import InputError, describe, some
+from histozoo.data.columns import find_columns
+
+MAX_BYTES = 2_000_000_000
+_HEADER_WITHIN = 50  # lines: room for a title and remarks above the header
+
+Line = tuple[int, Sequence[str]]
+
+
+def read_table(path: Path, notes: list[str]) -> pd.DataFrame:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: over the limit of {MAX_BYTES // 10**9} GB for a table.")
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".parquet", ".pq"):
+            return from_frame(pd.read_parquet(path, dtype_backend="numpy_nullable"), str(path), notes)
+        lines = _workbook(path) if suffix in (".xlsx", ".xlsm", ".xls", ".ods") else _delimited(path)
+    except InputError:
+        raise
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8', or as .xlsx.") from None
+    except Exception as error:  # each format's library has types of its own
+        raise InputError(f"{path}: cannot be read as a table ({describe(error)}).") from None
+    return _under_header(lines, str(path), notes)
+
+
+def from_frame(frame: pd.DataFrame, name: str, notes: list[str]) -> pd.DataFrame:
+    """Rows count from 1."""
+    if any(level is not None and level not in frame.columns for level in frame.index.names):
+        frame = frame.reset_index()
+    header = [str(column) for column in frame.columns]
+    cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
+    return _under_header(list(enumerate([header, *map(_texts, cells)])), name, notes)
+
+
+def _texts(cells: Iterable[Any]) -> list[str]:
+    """Spreadsheets and pandas hold whole numbers as floats."""
+    whole = (int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in cells)
+    return ["" if cell is None else str(cell) for cell in whole]
+
+
+def _delimited(path: Path) -> list[Line]:
+    text = path.read_text(encoding="utf-8-sig")
+
+    def lines(delimiter: str) -> Iterable[Line]:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        return ((reader.line_num, cells) for cells in reader)
+
+    # The delimiter is the one under which some early line names the most known columns.
+    return list(lines(max(",\t;|", key=lambda delimiter: _best_header(lines(delimiter))[0])))
+
+
+def _workbook(path: Path) -> list[Line]:
+    from python_calamine import CalamineWorkbook
+
+    book = CalamineWorkbook.from_path(path)
+    sheets: dict[str, list[Line]] = {}
+    for name in book.sheet_names:
+        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        sheets[name] = list(enumerate(map(_texts, rows), start=1))
+    tables = [name for name, lines in sheets.items() if _best_header(lines)[0] >= 2]
+    if len(tables) > 1:
+        raise InputError(f"{path}: the sheets {some(tables)} each hold a table of samples. Keep one.")
+    return sheets[(tables or book.sheet_names)[0]]
+
+
+def _best_header(lines: Iterable[Line]) -> tuple[int, int]:
+    """How many known columns the likeliest header names, and its position."""
+    counts = [len(find_columns(list(cells))) for _, cells in islice(lines, _HEADER_WITHIN)]
+    return (max(counts), counts.index(max(counts))) if counts else (0, 0)
+
+
+def _under_header(lines: list[Line], name: str, notes: list[str]) -> pd.DataFrame:
+    lines = [(number, cells) for number, cells in lines if "".join(cells).strip()]
+    if not lines:
+        raise InputError(f"{name}: the table is empty.")
+    at = _best_header(lines)[1]
+    header = [cell.strip() for cell in lines[at][1]]
+    found = find_columns(header)
+    for column in ("path", "slide_label" if "slide_label" in found else "label"):
+        if column not in found:
+            raise InputError(f"{name}: no {column!r} column. Its header is: {some(header, 12)}.")
+    for column, places in found.items():
+        if len(places) > 1:
+            raise InputError(f"{name}: {len(places)} columns are named {header[places[0]]!r}. Keep one.")
+        if column in ("label", "group") and header[places[0]].lower() != column:
+            notes.append(f"The column {header[places[0]]!r} is taken as the {column}.")
+
+    rows = {}
+    for number, raw in lines[at + 1 :]:
+        cells = [cell.strip() for cell in raw] + [""] * (len(header) - len(raw))
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{name}, line {number}: more cells than the header. Quote any that hold commas."
+            )
+        if cells != header:  # tables pasted together repeat it
+            rows[number] = [cells[places[0]] for places in found.values()]
+    if not rows:
+        raise InputError(f"{name}: the table has a header and no rows.")
+    return pd.DataFrame(list(rows.values()), index=list(rows), columns=list(found), dtype=object)

@@ -1,0 +1,1 @@
+"""Pixels to features: weights, runtimes and the cache."""

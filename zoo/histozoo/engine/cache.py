@@ -1,0 +1,62 @@
+"""The cache folder: what it holds, and pruning it. All of it can be computed again."""
+
+import json
+import os
+import re
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+AREAS = ("features", "graphs")
+ABOUT = "about.json"
+_OURS = re.compile(r"\.?[0-9a-f]{32}(\.\w+\.tmp)?")
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    name: str
+    size_bytes: int
+    unused_days: float
+
+
+def root() -> Path:
+    return Path(os.environ.get("HISTOZOO_CACHE") or platformdirs.user_cache_dir("histozoo")).expanduser()
+
+
+def use(area: str, key: str) -> Path:
+    """An entry's folder, which need not exist yet. Its age starts anew."""
+    folder = root() / area / key
+    with suppress(OSError):
+        os.utime(folder)
+    return folder
+
+
+def entries() -> list[Entry]:
+    """Most recently used first. Anything that histozoo did not put there is passed over."""
+    folders = (folder for area in AREAS for folder in (root() / area).glob("*"))
+    ours = (_entry(folder) for folder in folders if folder.is_dir() and _OURS.fullmatch(folder.name))
+    return sorted(ours, key=lambda entry: entry.unused_days)
+
+
+def prune(unused_days: float, max_bytes: float = float("inf")) -> list[Entry]:
+    """Removes what is that old, and then the least recently used until the rest fits."""
+    removed, newer_bytes = [], 0
+    for entry in entries():
+        newer_bytes += entry.size_bytes
+        if entry.unused_days >= unused_days or newer_bytes > max_bytes:
+            shutil.rmtree(entry.folder)
+            removed.append(entry)
+    return removed
+
+
+def _entry(folder: Path) -> Entry:
+    name = "unfinished"
+    with suppress(OSError, ValueError):
+        name = json.loads((folder / ABOUT).read_bytes())["name"]
+    size = sum(file.stat().st_size for file in folder.iterdir())
+    return Entry(folder, name, size, max(time.time() - folder.stat().st_mtime, 0) / 86400)

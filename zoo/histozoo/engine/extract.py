@@ -1,0 +1,118 @@
+"""Compute the features that the cache lacks, decoding each image once for all backbones."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from histozoo.api.contracts import Array, Image
+from histozoo.api.errors import InputError
+from histozoo.data.images import read_image
+from histozoo.engine import hardware
+from histozoo.engine.runtime import Runner
+from histozoo.engine.scan import Scan
+from histozoo.engine.store import Store
+from histozoo.engine.work import progress, spread
+
+A = TypeVar("A")
+B = TypeVar("B")
+Views = Callable[[Image], list[Image]]
+_CHUNK_BYTES = 256 << 20
+
+
+@dataclass(eq=False)
+class Job:
+    """One backbone behind one chain of transforms. Its store holds (views, width) an image."""
+
+    name: str
+    store: Store
+    views: Views | None
+    open: Callable[[], Runner]
+    error: Exception | None = None
+    computed: int = 0
+    _shape: tuple[int, ...] | None = field(default=None, repr=False)
+
+
+def extract(jobs: Sequence[Job], scan: Scan) -> None:
+    """A job that fails keeps its `error`, and the others go on."""
+    keys: list[bytes] = scan.digests.tolist()
+    distinct = np.sort(np.unique(scan.digests, return_index=True)[1]).tolist()
+    wanted = {job: {at for at in distinct if keys[at] not in job.store} for job in jobs}
+    todo = sorted(set().union(*wanted.values()))
+    runners: dict[Job, Runner] = {}
+    with ThreadPoolExecutor(hardware.cores()) as pool, progress("Features", len(todo), "images") as bar:
+        try:
+            for chunk in _chunks(todo, scan.decoded_bytes):
+                images, decoding = _timed(pool, read_image, {at: scan.paths[at] for at in chunk})
+                transformed: dict[Views | None, tuple[dict[int, list[Image]], float]] = {}
+                for job in jobs:
+                    if job.error or not (mine := [at for at in chunk if at in wanted[job]]):
+                        continue
+                    try:
+                        if job.views not in transformed:
+                            transformed[job.views] = _views(pool, job.views, images)
+                        views, transforming = transformed[job.views]
+                        began = time.perf_counter()
+                        if job not in runners:
+                            runners[job] = job.open()
+                        features = _run(job, runners[job], [views[at] for at in mine], pool)
+                        seconds = decoding + transforming + (time.perf_counter() - began) / len(mine)
+                        if not (finite := np.isfinite(features).all(axis=(1, 2))).all():
+                            raise InputError(
+                                f"{job.name} gave NaN or infinity for {scan.paths[mine[finite.argmin()]]}."
+                            )
+                    except Exception as error:
+                        job.error = error
+                        continue
+                    job.store.add([keys[at] for at in mine], features, seconds)
+                    job.computed += len(mine)
+                bar.update(len(chunk))
+                if all(job.error or job.computed == len(wanted[job]) for job in jobs):
+                    break
+        finally:
+            pool.shutdown(cancel_futures=True)
+            for job in jobs:
+                job.store.flush()
+
+
+def _chunks(todo: list[int], decoded_bytes: Array) -> Iterator[list[int]]:
+    """Long enough that cores seldom wait for each other, short enough to hold in memory."""
+    chunk: list[int] = []
+    size = 0
+    for at in todo:
+        chunk.append(at)
+        size += decoded_bytes[at]
+        if len(chunk) == 64 * hardware.cores() or size > _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _timed(pool: Executor, function: Callable[[A], B], items: dict[int, A]) -> tuple[dict[int, B], float]:
+    """The results, and the seconds that each took."""
+    began = time.perf_counter()
+    results = dict(zip(items, spread(pool, function, list(items.values())), strict=True))
+    return results, (time.perf_counter() - began) / len(items)
+
+
+def _views(
+    pool: Executor, views: Views | None, images: dict[int, Image]
+) -> tuple[dict[int, list[Image]], float]:
+    return _timed(pool, views, images) if views else ({at: [image] for at, image in images.items()}, 0.0)
+
+
+def _run(job: Job, runner: Runner, views: list[list[Image]], pool: Executor) -> Array:
+    if len({len(each) for each in views}) > 1:
+        raise InputError(
+            f"The transforms before {job.name} must make as many views of one image as of another."
+        )
+    features = runner([view for each in views for view in each], pool)
+    features = features.astype(np.float32, copy=False).reshape(len(views), len(views[0]), -1)
+    job._shape = job._shape or features.shape[1:]
+    if features.shape[1:] != job._shape:
+        raise InputError(f"{job.name} must give every image the same number of views and features.")
+    return features

@@ -1,0 +1,62 @@
+"""timm models from a folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import timm
+from torch import Tensor
+
+from histozoo.api.contracts import offer
+from histozoo.api.errors import InputError
+from histozoo.api.records import Backbone
+from histozoo.engine.blueprint import choose_stages
+from histozoo.engine.networks.encoder import Loaded, Output
+
+
+def load_timm(folder: Path, record: Backbone) -> Loaded:
+    config = json.loads((folder / "config.json").read_bytes())
+    fixed = config.get("pretrained_cfg", config).get("fixed_input_size")
+    size = {"img_size": record.size_px} if fixed and record.size_px else {}
+    model = timm.create_model(f"local-dir:{folder}", pretrained=not record.weights, num_classes=0, **size)
+    own = model.pretrained_cfg
+    preprocessing = {name: own.get(name) for name in ("mean", "std", "interpolation")}
+    preprocessing["size_px"] = own["input_size"][-1]
+
+    if not record.stages:
+        return Loaded(model, _pooled if record.pooling == "default" else _unpooled, preprocessing)
+    stages = choose_stages(record.stages, len(model.feature_info))
+    if hasattr(model, "forward_intermediates"):
+        return Loaded(model, lambda model, images: _intermediates(model, images, stages), preprocessing)
+    if record.weights:
+        raise InputError(f"{record.name} cannot take both stages and weights. Pass a model folder instead.")
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True, features_only=True, out_indices=stages)
+    return Loaded(model, lambda model, images: [Output(values) for values in model(images)], preprocessing)
+
+
+def _pooled(model: Any, images: Tensor) -> list[Output]:
+    values = model(images)
+    return [Output(values) if values.ndim == 2 else _split(model, values)]
+
+
+def _unpooled(model: Any, images: Tensor) -> list[Output]:
+    return [_split(model, model.forward_features(images))]
+
+
+def _split(model: Any, values: Tensor) -> Output:
+    if values.ndim == 4:
+        return Output(values.permute(0, 3, 1, 2) if getattr(model, "output_fmt", "") == "NHWC" else values)
+    token = values[:, 0] if _has_class_token(model) else None
+    return Output(values[:, getattr(model, "num_prefix_tokens", 0) :], token)
+
+
+def _has_class_token(model: Any) -> bool:
+    return getattr(model, "cls_token", None) is not None
+
+
+def _intermediates(model: Any, images: Tensor, stages: list[int]) -> list[Output]:
+    extras = offer(model.forward_intermediates, return_prefix_tokens=_has_class_token(model))
+    found = model.forward_intermediates(
+        images, indices=stages, stop_early=True, intermediates_only=True, **extras
+    )
+    return [Output(out[0], out[1][:, 0]) if isinstance(out, tuple) else Output(out) for out in found]

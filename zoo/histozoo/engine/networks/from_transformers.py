@@ -1,0 +1,74 @@
+"""transformers vision models from a folder. Code that comes with a model is never run."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import PIL.Image
+import torch
+import transformers
+from torch import Tensor
+
+from histozoo.api.contracts import offer
+from histozoo.api.errors import WeightsError, some
+from histozoo.api.records import Backbone
+from histozoo.engine.blueprint import choose_stages
+from histozoo.engine.networks.encoder import Loaded, Output
+
+
+def load_transformers(folder: Path, record: Backbone) -> Loaded:
+    transformers.logging.set_verbosity_error()  # its report of unused classifier weights is checked below
+    transformers.logging.disable_progress_bar()
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if hasattr(config, "mask_ratio"):
+        config.mask_ratio = 0.0  # masked autoencoders hide random tokens even in eval mode
+    how = {"trust_remote_code": False, "dtype": torch.float32}
+    if record.weights:
+        model, missing = transformers.AutoModel.from_config(config, **how), []
+    else:
+        model, report = transformers.AutoModel.from_pretrained(
+            folder, config=config, output_loading_info=True, **how
+        )
+        missing = sorted(report["missing_keys"])
+    if hasattr(getattr(model, "pooler", None), "dense"):
+        # BERT's pooler: ViT checkpoints lack it, or hold it untrained.
+        model.pooler, missing = None, [name for name in missing if not name.startswith("pooler.")]
+    if missing:
+        raise WeightsError(
+            f"{record.source} lacks {len(missing)} of the network's weights: {some(missing, 3)}."
+        )
+    model = getattr(model, "vision_model", model)
+    has_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in model.named_parameters())
+    extras = offer(model.forward, interpolate_pos_encoding=True) if record.size_px else {}
+
+    def outputs(model: Any, images: Tensor) -> list[Output]:
+        result = model(pixel_values=images, output_hidden_states=bool(record.stages), **extras)
+        if record.stages:
+            states = [
+                result.hidden_states[at] for at in choose_stages(record.stages, len(result.hidden_states))
+            ]
+        elif record.pooling == "default" and getattr(result, "pooler_output", None) is not None:
+            return [Output(result.pooler_output.flatten(1))]
+        else:
+            states = [result.last_hidden_state]
+        if not has_token:
+            return [Output(state) for state in states]
+        n_patches = (images.shape[-1] // model.config.patch_size) ** 2  # the rest: class token, registers
+        return [Output(state[:, -n_patches:], state[:, 0]) for state in states]
+
+    return Loaded(model, outputs, _preprocessing(folder, model.config))
+
+
+def _preprocessing(folder: Path, config: Any) -> dict[str, Any]:
+    found = {"size_px": getattr(config, "image_size", None)}
+    with suppress(OSError):  # no preprocessor was saved: the options have to say
+        own = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
+        size = (own.get("do_center_crop") and own.get("crop_size")) or own.get("size") or {}
+        normalises = own.get("do_normalize", True)
+        found = {
+            "size_px": size.get("height") or size.get("shortest_edge") or found["size_px"],
+            "mean": own.get("image_mean") if normalises else [0.0],
+            "std": own.get("image_std") if normalises else [1.0],
+            "interpolation": PIL.Image.Resampling(own.get("resample", 3)).name.lower(),
+        }
+    return found

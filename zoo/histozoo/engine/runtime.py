@@ -1,0 +1,168 @@
+"""Decide how a network runs on this machine, check that against PyTorch, and remember both."""
+
+import json
+import logging
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histozoo.api.contracts import Array, Image
+from histozoo.api.errors import InputError, describe
+from histozoo.data.files import digest, file_digest, scratch_name, write_json
+from histozoo.data.images import resize
+from histozoo.engine import cache, hardware
+from histozoo.engine.blueprint import Blueprint
+from histozoo.engine.probe import probe_images, straying
+
+log = logging.getLogger("histozoo")
+Runner = Callable[[Sequence[Image], Executor], Array]
+
+# Limits on `straying`, for a converted graph in fp32 and for 16 bits under --precision auto.
+MAX_STRAYING_FP32 = 0.002
+MAX_STRAYING_16 = 0.1
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What was found out about one network on one kind of machine."""
+
+    name: str
+    runtime: str
+    gpu: str | None
+    fallback: str | None
+    """Why OpenVINO does not run it, on a CPU."""
+    preprocessing: dict[str, Any]
+    straying: dict[str, float | None]
+    """From PyTorch's fp32, for each native precision, best first. None where it gave no numbers."""
+    setup_seconds: float
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    blueprint: Blueprint
+    folder: Path
+    checked: Checked
+    precision: str
+
+    def open(self) -> Runner:
+        if self.checked.runtime == "openvino":
+            return _openvino_runner(self.folder, self.checked.preprocessing, self.precision)
+        from histozoo.engine.networks import build
+        from histozoo.engine.with_torch import TorchRunner
+
+        return TorchRunner(build(self.blueprint), self.checked.runtime.removeprefix("torch-"), self.precision)
+
+
+def prepare(blueprint: Blueprint, device: str, precision: str) -> Runtime:
+    """Imports torch only the first time that this network meets this machine."""
+    if device == "auto" and not hardware.gpu_hint():
+        device = "cpu"
+    machine = [hardware.cpu(), device, device != "cpu" and hardware.gpu_hint()]
+    folder = cache.use("graphs", digest([blueprint.key, machine, hardware.versions(["openvino", "torch"])]))
+    checked = _recall(folder) or _check_into(folder, blueprint, device)
+
+    strays = checked.straying
+    if precision == "auto":
+        precision = next(name for name, by in strays.items() if by is not None and by <= MAX_STRAYING_16)
+    elif precision not in strays:
+        raise InputError(f"This hardware has no native {precision}. Choose from: auto, {', '.join(strays)}.")
+    elif strays[precision] is None:
+        raise InputError(f"{checked.name} gives no finite features in {precision}. Use --precision auto.")
+    return Runtime(blueprint, folder, checked, precision)
+
+
+def _recall(folder: Path) -> Checked | None:
+    if not folder.exists():
+        return None
+    with suppress(OSError, ValueError, TypeError):
+        checked = Checked(**json.loads((folder / cache.ABOUT).read_bytes()))
+        if all(file_digest(folder / name) == known for name, known in checked.files.items()):
+            return checked
+    shutil.rmtree(folder, ignore_errors=True)
+    return None
+
+
+def _check_into(folder: Path, blueprint: Blueprint, device: str) -> Checked:
+    log.info("Preparing %s for this machine (once).", blueprint.record.name)
+    scratch = scratch_name(folder)
+    scratch.mkdir(parents=True)
+    try:
+        with ThreadPoolExecutor(hardware.cores()) as pool:
+            checked = _check(blueprint, device, scratch, pool)
+        write_json(scratch / cache.ABOUT, asdict(checked))
+        try:
+            scratch.rename(folder)
+        except OSError:
+            if not folder.exists():  # otherwise another run got there first
+                raise
+        return checked
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> Checked:
+    began = time.perf_counter()
+    from histozoo.engine import with_torch
+    from histozoo.engine.networks import build
+
+    device = with_torch.choose_device(device)
+    encoder, images = build(blueprint), probe_images()
+    reference = with_torch.TorchRunner(encoder, device, "fp32")(images, pool)
+    if not np.isfinite(reference).all():
+        raise InputError(f"{blueprint.record.name} gives features that are not finite.")
+
+    def measure(open_runner: Callable[[str], Runner], precision: str) -> float | None:
+        try:
+            return straying(open_runner(precision)(images, pool), reference)
+        except RuntimeError:
+            if precision == "fp32":
+                raise
+            return None  # some operation has no 16-bit kernel
+
+    runtime, fallback, strays = f"torch-{device}", None, {}
+    if device == "cpu":
+        try:
+            from histozoo.engine import with_openvino
+
+            with_openvino.export(encoder, folder)
+            runner = partial(_openvino_runner, folder, encoder.preprocessing)
+            strays = {name: measure(runner, name) for name in [*with_openvino.native_precisions(), "fp32"]}
+            if strays["fp32"] is None or strays["fp32"] > MAX_STRAYING_FP32:
+                raise InputError("its converted graph disagrees with PyTorch")
+            runtime = "openvino"
+        except Exception as error:  # tracing and conversion can fail in any way
+            fallback = describe(error)
+            for file in folder.iterdir():
+                file.unlink()
+            if shutil.disk_usage(folder).free < sum(weight.nbytes for weight in encoder.parameters()):
+                raise OSError(
+                    f"{cache.root()} has no room for a graph. Try `histozoo cache prune`."
+                ) from error
+    if runtime != "openvino":
+        in_torch = partial(with_torch.TorchRunner, encoder, device)
+        strays = {name: measure(in_torch, name) for name in [*with_torch.native_precisions(device), "fp32"]}
+        if strays["fp32"] is None or strays["fp32"] > MAX_STRAYING_FP32:
+            raise InputError(f"{blueprint.record.name} gives other features each time it sees an image.")
+
+    gpu = with_torch.gpu_name(device) if device != "cpu" else None
+    files = {file.name: file_digest(file) for file in folder.iterdir()}
+    seconds = time.perf_counter() - began
+    return Checked(
+        blueprint.record.name, runtime, gpu, fallback, encoder.preprocessing, strays, seconds, files
+    )
+
+
+def _openvino_runner(folder: Path, preprocessing: dict[str, Any], precision: str) -> Runner:
+    from histozoo.engine.with_openvino import OpenVinoRunner
+
+    fit = partial(resize, size_px=preprocessing["size_px"], interpolation=preprocessing["interpolation"])
+    return OpenVinoRunner(folder, precision, fit)

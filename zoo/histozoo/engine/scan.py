@@ -1,0 +1,75 @@
+"""Decode every image before any long work, to name the bad ones and to key the rest by content."""
+
+import os
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from histozoo.api.contracts import Array
+from histozoo.api.errors import InputError, some
+from histozoo.data.images import RULE_VERSION, pixel_digest, read_image
+from histozoo.engine import hardware
+from histozoo.engine.store import Store
+from histozoo.engine.work import progress, spread
+
+_RECORD = np.dtype([("digest", "V16"), ("bytes", "i8")])
+_CHUNK = 256
+_SETTLED_NS = 2 * 10**9  # the coarsest file clocks tick every two seconds
+
+
+@dataclass(frozen=True)
+class Scan:
+    paths: Sequence[str]
+    digests: Array
+    decoded_bytes: Array
+    seconds: float
+    """From cold, also where an earlier scan was reused."""
+
+
+def scan(paths: Sequence[str]) -> Scan:
+    """A file is decoded again only if its path, size, inode or either time stamp has changed."""
+    where = os.path.commonpath([os.path.dirname(path) for path in paths])
+    store = Store(["scan", RULE_VERSION, where], f"index of {where}", hardware.cpu_summary())
+    keys = [_file_key(path) for path in paths]
+    known = [at for at, key in enumerate(keys) if key and key in store]
+    records, seconds = np.empty(len(paths), _RECORD), np.zeros(len(paths))
+    if known:
+        stored = store.read([keys[at] for at in known])
+        records[known], seconds[known] = stored.values, stored.seconds
+
+    todo, faults = np.setdiff1d(np.arange(len(paths)), known), list[str]()
+
+    def look(at: int) -> None:
+        try:
+            image = read_image(paths[at])
+            records[at] = (pixel_digest(image), image.nbytes)
+        except InputError as error:
+            faults.append(str(error))
+            keys[at] = b""
+
+    with ThreadPoolExecutor(hardware.cores()) as pool, progress("Reading", len(todo), "images") as bar:
+        for start in range(0, len(todo), _CHUNK):
+            chunk, began = todo[start : start + _CHUNK], time.perf_counter()
+            spread(pool, look, chunk.tolist())
+            seconds[chunk] = (time.perf_counter() - began) / len(chunk)
+            if settled := [at for at in chunk if keys[at]]:
+                store.add([keys[at] for at in settled], records[settled], seconds[chunk[0]])
+            bar.update(len(chunk))
+    store.flush()
+    if faults:
+        listed = some(sorted(faults), 20, "\n  ")
+        raise InputError(f"Cannot read {len(faults):,} of the images. Mend or remove:\n  {listed}")
+    return Scan(paths, records["digest"], records["bytes"], float(seconds.sum()))
+
+
+def _file_key(path: str) -> bytes:
+    """Empty for a file so fresh that it could change again without its time stamps moving."""
+    stat = os.stat(path)
+    if time.time_ns() - stat.st_ctime_ns < _SETTLED_NS:
+        return b""
+    facts = (path, stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
+    return xxhash.xxh3_128_digest(ascii(facts).encode())

@@ -1,0 +1,78 @@
+"""Frozen networks on a CPU: one OpenVINO stream a core."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from functools import cache
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from histozoo.api.contracts import Array, Image
+from histozoo.engine import hardware
+
+GRAPH = "graph.xml"
+_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
+# Small batches keep the activations in the processor's cache. A fixed one keeps a feature
+# independent of how many images came with it.
+BATCH = 2
+
+
+@cache
+def _core() -> Any:
+    return ov.Core()
+
+
+def native_precisions() -> list[str]:
+    """The 16-bit types that this processor computes in, best first."""
+    native = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return [name for name in ("bf16", "fp16") if name.upper() in native]
+
+
+def export(encoder: Any, folder: Path) -> None:
+    import torch
+
+    size_px = encoder.preprocessing["size_px"]
+    example = torch.zeros((BATCH, size_px, size_px, 3), dtype=torch.uint8)
+    logging.getLogger("openvino").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        traced = torch.jit.trace(encoder, example, check_trace=False)  # the caller's check is stricter
+        graph = ov.convert_model(traced, example_input=example, input=[(list(example.shape), ov.Type.u8)])
+    ov.save_model(graph, folder / GRAPH, compress_to_fp16=False)
+
+
+def compile_graph(folder: Path, precision: str) -> Any:
+    config = {
+        "INFERENCE_PRECISION_HINT": _TYPES[precision],  # unset, OpenVINO would pick bf16 silently
+        "NUM_STREAMS": hardware.cores(),
+        "INFERENCE_NUM_THREADS": hardware.cores(),
+        "ENABLE_CPU_PINNING": False,  # two runs on one machine would pin to the same cores
+    }
+    return _core().compile_model(folder / GRAPH, "CPU", config)
+
+
+class OpenVinoRunner:
+    def __init__(self, folder: Path, precision: str, resize: Callable[[Image], Image]) -> None:
+        compiled, self._resize = compile_graph(folder, precision), resize
+        self._idle: SimpleQueue[Any] = SimpleQueue()
+        for _ in range(hardware.cores()):
+            self._idle.put(compiled.create_infer_request())
+
+    def __call__(self, images: Sequence[Image], pool: Executor) -> Array:
+        batches = [images[start : start + BATCH] for start in range(0, len(images), BATCH)]
+        return np.concatenate(list(pool.map(self._infer, batches)))
+
+    def _infer(self, images: Sequence[Image]) -> Array:
+        request = self._idle.get()
+        try:
+            pixels = request.get_input_tensor().data
+            for slot, image in enumerate(images):
+                pixels[slot] = self._resize(image)
+            pixels[len(images) :] = 0
+            return request.infer()[0][: len(images)]
+        finally:
+            self._idle.put(request)

@@ -1,0 +1,1 @@
+"""Plan a grid of recipes, run it and time it."""

@@ -1,0 +1,140 @@
+"""The backbones of a whole grid. Each is prepared once, however many recipes use it."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from histozoo.api.contracts import Array, Image
+from histozoo.api.errors import InputError
+from histozoo.api.records import NETWORK_SETTINGS, Backbone, Transform
+from histozoo.data.files import digest
+from histozoo.engine import hardware
+from histozoo.engine.blueprint import Blueprint, check_settings, draw_up
+from histozoo.engine.extract import Job, Views
+from histozoo.engine.runtime import MAX_STRAYING_16, prepare
+from histozoo.engine.store import Store
+from histozoo.engine.work import spread
+from histozoo.harness.resolve import Resolved, Use
+
+
+@dataclass(frozen=True)
+class Source:
+    """One backbone as one recipe uses it."""
+
+    identity: Any
+    blueprint: Blueprint | None
+    job: Job | None
+    """None where the recipe needs no features."""
+    about: dict[str, Any]
+    """For result.json."""
+    notes: Sequence[str] = ()
+
+
+class Sources:
+    def __init__(self, device: str, precision: str) -> None:
+        self._device, self._precision = device, precision
+        self._made: dict[str, Any] = {}
+
+    def of(self, recipe: Resolved) -> list[Source]:
+        chain = [use.identity for use in recipe.transforms]
+        needed = recipe.needs("features")
+        return [
+            self._once([use.identity, chain, needed], self._source, use, chain, self.views(recipe), needed)
+            for use in recipe.backbones
+        ]
+
+    def views(self, recipe: Resolved) -> Views | None:
+        chain = [use.identity for use in recipe.transforms]
+        return self._once(chain, _chain, recipe.transforms) if chain else None
+
+    def _once(self, key: Any, make: Callable[..., Any], *arguments: Any) -> Any:
+        """A failure is remembered too: a hub that cannot be reached is asked once."""
+        if (key := digest([make.__name__, key])) not in self._made:
+            try:
+                self._made[key] = make(*arguments)
+            except Exception as error:
+                self._made[key] = error
+        if isinstance(self._made[key], Exception):
+            raise self._made[key]
+        return self._made[key]
+
+    def _source(self, use: Use[Backbone], chain: list[Any], views: Views | None, needed: bool) -> Source:
+        record, machine, notes = use.record, hardware.cpu_summary(), []
+        about = {"name": record.name, "licence": record.licence, "pretraining": list(record.pretraining)}
+        identity: Any = use.identity
+        blueprint, open_runner = None, lambda: _function_runner(use)
+        if not record.function:
+            record, options = with_settings(use)
+            code = {**use.identity, "options": {key: use.identity["options"].get(key) for key in options}}
+            blueprint = self._once(use.identity, draw_up, record, options, code)
+            identity = blueprint.key
+            about |= {
+                "source": record.source,
+                "revision": blueprint.revision,
+                "weights": blueprint.weights_digest,
+            }
+            about |= {"pooling": record.pooling, "stages": record.stages, "crop": "none"}
+        if not needed:
+            return Source([identity, chain], blueprint, None, about)
+        if blueprint:
+            runtime = prepare(blueprint, self._device, self._precision)
+            checked, open_runner = runtime.checked, runtime.open
+            identity, machine = [identity, checked.runtime, runtime.precision], checked.gpu or machine
+            straying = checked.straying[runtime.precision] or 0.0
+            about |= {**checked.preprocessing, "runtime": checked.runtime, "precision": runtime.precision}
+            about |= {"straying": straying, "setup_seconds": round(checked.setup_seconds, 2)}
+            if checked.fallback:
+                notes.append(f"{record.name} ran in PyTorch, not OpenVINO ({checked.fallback}).")
+            if straying > MAX_STRAYING_16:
+                notes.append(f"{record.name} in {runtime.precision} strays {straying:.0%} from fp32.")
+        name = " ".join(
+            [record.name, *(step["name"] for step in chain), about.get("precision") or ""]
+        ).strip()
+        job = self._once([identity, chain], _job, name, [identity, chain], machine, views, open_runner)
+        return Source([identity, chain], blueprint, job, about, notes)
+
+
+def with_settings(use: Use[Backbone]) -> tuple[Backbone, dict[str, Any]]:
+    """A network's record with the user's settings in it, and the options left for its factory."""
+    record = replace(
+        use.record, **{key: value for key, value in use.options.items() if key in NETWORK_SETTINGS}
+    )
+    check_settings(record)
+    return record, {key: value for key, value in use.options.items() if key not in NETWORK_SETTINGS}
+
+
+def _job(name: str, identity: Any, machine: str, views: Views | None, open_runner: Any) -> Job:
+    return Job(name, Store(identity, name, machine), views, open_runner)
+
+
+def _function_runner(use: Use[Backbone]) -> Callable[[Sequence[Image], Executor], Array]:
+    function = use.record.function
+    assert function
+
+    def run(images: Sequence[Image], pool: Executor) -> Array:
+        vectors = spread(pool, lambda image: np.ravel(function(image.copy(), **use.options)), images)
+        if len({len(vector) for vector in vectors}) > 1:
+            raise InputError(f"{use.record.name} must give every image the same number of features.")
+        return np.stack(vectors)
+
+    return run
+
+
+def _chain(transforms: list[Use[Transform]]) -> Views:
+    def views(image: Image) -> list[Image]:
+        images = [image]
+        for use in transforms:
+            results = [use.record.function(each.copy(), **use.options) for each in images]
+            images = [view for out in results for view in (out if isinstance(out, Sequence) else [out])]
+            if not images or not all(map(_is_image, images)):
+                raise InputError(f"{use.record.name} must return (height, width, 3) uint8 arrays.")
+        return [np.ascontiguousarray(each) for each in images]
+
+    return views
+
+
+def _is_image(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] == (3,)

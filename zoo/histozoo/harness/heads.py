@@ -1,0 +1,86 @@
+"""Any scikit-learn classifier, with any transformers before it, as a head."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from histozoo.api.contracts import Array, InnerFolds, offer
+from histozoo.api.errors import InputError
+from histozoo.api.records import Head
+from histozoo.harness.resolve import Use
+
+
+class HeadChain:
+    def __init__(self, heads: Sequence[Use[Head]], classes: tuple[str, ...], seed: int) -> None:
+        self._steps = [use.make() for use in heads]
+        self._classes = classes
+        if not heads:
+            raise InputError("A strategy called fit_head without naming a `head` in its record.")
+        for use, step in zip(heads, self._steps, strict=True):
+            if not hasattr(step, "predict" if use is heads[-1] else "transform"):
+                raise InputError(f"{use.record.name}: a chain of heads is transformers, then one classifier.")
+            parameters = step.get_params() if hasattr(step, "get_params") else {}
+            unseeded = [
+                key for key, value in parameters.items() if key.endswith("random_state") and value is None
+            ]
+            if unseeded:
+                step.set_params(**dict.fromkeys(unseeded, seed))
+
+    def fit(
+        self,
+        features: Array,
+        labels: Array,
+        inner_folds: InnerFolds,
+        columns: list[slice],
+        **per_patch: Array | None,
+    ) -> "HeadChain":
+        """`features` may stack several views. Labels, folds and the like are repeated to match."""
+        n_views, rest = divmod(len(features), len(labels))
+        if rest:
+            raise InputError(f"fit_head got {len(features)} rows for {len(labels)} patches.")
+        starts = len(labels) * np.arange(n_views)[:, None]
+        extras: dict[str, Any] = {
+            name: None if values is None else np.tile(values, n_views) for name, values in per_patch.items()
+        }
+        extras["inner_folds"] = [
+            ((starts + fit).ravel(), (starts + check).ravel()) for fit, check in inner_folds
+        ]
+        # Some libraries insist on classes 0..k-1, so the head sees only those that it can learn.
+        self._present, codes = np.unique(np.tile(labels, n_views), return_inverse=True)
+        extras["class_names"] = tuple(self._classes[at] for at in self._present)
+        for step in self._steps:
+            step.fit(features, codes, **offer(step.fit, columns=columns, **extras))
+            if step is not self._steps[-1]:
+                features = step.transform(features)
+                columns = [slice(0, features.shape[1])]
+        return self
+
+    @property
+    def details_(self) -> dict[str, Any]:
+        return {key: value for step in self._steps for key, value in getattr(step, "details_", {}).items()}
+
+    def predict(self, features: Array) -> Array:
+        return self._present[np.asarray(self._steps[-1].predict(self._transform(features)), int)]
+
+    def predict_proba(self, features: Array) -> Array:
+        from scipy.special import softmax
+
+        last, features = self._steps[-1], self._transform(features)
+        if hasattr(last, "predict_proba"):
+            known = last.predict_proba(features)
+        elif hasattr(last, "decision_function"):
+            margins = np.asarray(last.decision_function(features), float)
+            known = softmax(
+                np.stack([0 * margins, margins], axis=1) if margins.ndim == 1 else margins, axis=1
+            )
+        else:
+            known = np.eye(len(self._present))[np.asarray(last.predict(features), int)]
+        probabilities = np.zeros((len(features), len(self._classes)))
+        probabilities[:, self._present] = known
+        return probabilities
+
+    def _transform(self, features: Array) -> Array:
+        for step in self._steps[:-1]:
+            features = step.transform(features)
+        return features

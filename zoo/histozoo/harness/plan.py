@@ -1,0 +1,103 @@
+"""A task and its rows. A row's id hashes all that its predictions depend on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from histozoo.api.errors import InputError, describe, some
+from histozoo.api.records import Suite
+from histozoo.data.files import digest
+from histozoo.data.samples import Samples
+from histozoo.data.splits import Split, straddling
+from histozoo.engine.extract import Views
+from histozoo.engine.scan import Scan
+from histozoo.harness.features import Source, with_settings
+from histozoo.harness.resolve import Resolved, Use
+
+# Raise it when the harness would make other predictions from the same plugins, data and folds.
+VERSION = 1
+_PROVIDED = ("features", "pixels", "network", "predictions")
+
+
+@dataclass(frozen=True)
+class Task:
+    suite: Use[Suite]
+    samples: Samples
+    scan: Scan
+    split: Split
+    seed: int
+    synthetic: bool
+    settings: dict[str, Any]
+    """The arguments of `run`, other than the recipe, that would make the row again."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of names, pixels and labels. The same wherever the data lies and however it was listed."""
+        table = self.samples.table.drop(columns=["path", "split", "fold"], errors="ignore")
+        return digest([{name: table[name].tolist() for name in table}, self.scan.digests.tobytes().hex()])
+
+
+@dataclass(frozen=True)
+class Row:
+    task: Task
+    recipe: Resolved
+    sources: Sequence[Source]
+    views: Views | None
+
+    @cached_property
+    def id(self) -> str:
+        task, features = self.task, [source.identity for source in self.sources]
+        data = [task.suite.identity, task.fingerprint, task.split.fingerprint, task.seed]
+        return digest([VERSION, data, self.recipe.plugins, features])[:12]
+
+    @property
+    def precision(self) -> str:
+        """Of its networks. Plain functions are exact, which counts as fp32."""
+        return (
+            "+".join(sorted({source.about.get("precision") or "" for source in self.sources} - {""}))
+            or "fp32"
+        )
+
+
+def check_recipe(recipe: Resolved, samples: Samples) -> None:
+    """Refuses a recipe whose needs the samples do not meet."""
+    for use in recipe.backbones:
+        if not use.record.function:
+            with_settings(use)
+    for use in recipe.stages:
+        columns = [need for need in use.record.needs if need not in _PROVIDED]
+        columns += ["slide"] if use is recipe.aggregator else []
+        if lacking := [
+            name for name in columns if name not in samples.table or samples.table[name].isna().any()
+        ]:
+            raise InputError(
+                f"The {use.record.kind} {use.record.name} needs {some(lacking)} for every sample, "
+                f"which {samples.source} does not give."
+            )
+    if recipe.strategy and len(samples.classes) < 2:
+        raise InputError(
+            f"{samples.source} has slide labels only, so {recipe.recipe} has no patch labels to learn from. "
+            "Choose an --aggregator that works on features."
+        )
+    if recipe.aggregator and not samples.slide_labels:
+        raise InputError(f"{recipe.recipe.aggregator} needs a slide_label column in {samples.source}.")
+
+
+def check_slides_are_whole(recipe: Resolved, samples: Samples, split: Split) -> None:
+    if recipe.aggregator and (parted := straddling(samples.column("slide"), split.sides)):
+        raise InputError(
+            f"{recipe.recipe.aggregator} scores whole slides, but this split parts {some(parted, 3)}."
+        )
+
+
+def check_values(recipe: Resolved) -> None:
+    """Builds each plugin once, so that a ValueError about its options comes before any long work."""
+    for use in [*recipe.heads, *recipe.stages]:
+        try:
+            use.make()
+        except ValueError as error:
+            text = str(error) or describe(error)
+            raise InputError(f"The {use.record.kind} {use.record.name} refuses its options: {text}") from None
+        except Exception:  # a broken plugin fails its own rows, later
+            continue

@@ -1,0 +1,100 @@
+"""Find the installed plugins. One that is broken is listed, and harms no other."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib.metadata import EntryPoint, entry_points
+
+import pluggy
+
+from histozoo.api import hooks
+from histozoo.api.errors import InputError, describe, some, suggest
+from histozoo.api.records import KINDS, Record
+
+GROUP = "histozoo"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A record, and where it came from."""
+
+    record: Record
+    module: str
+    package: str
+    version: str
+
+
+@dataclass
+class Registry:
+    entries: list[Entry] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def of_kind(self, kind: type[Record]) -> list[Entry]:
+        return [entry for entry in self.entries if isinstance(entry.record, kind)]
+
+    def named(self, kind: type[Record], name: str) -> list[Entry]:
+        """`name@package` picks one where two packages use the same name."""
+        entries = self.of_kind(kind)
+        return [each for each in entries if name in (each.record.name, f"{each.record.name}@{each.package}")]
+
+    def find(self, kind: type[Record], name: str, hint: str = "") -> Entry:
+        found = self.named(kind, name)
+        if len(found) > 1:
+            raise InputError(_clash(found))
+        if not found:
+            nearest = suggest(name, (entry.record.name for entry in self.of_kind(kind)))
+            syntax = " Options are written name:key=value." if ":" in name else ""
+            broken = " Some plugins did not load: see `histozoo list`." if self.problems else ""
+            raise InputError(f"No {kind.kind} is named {name!r}. {nearest}{hint}{syntax}{broken}")
+        return found[0]
+
+
+def load_plugins() -> Registry:
+    manager = pluggy.PluginManager(GROUP)
+    manager.add_hookspecs(hooks)
+    registry = Registry()
+    # pluggy's own loader stops at the first plugin that fails, and skips a repeated name silently.
+    points = sorted(
+        entry_points(group=GROUP), key=lambda point: (_package(point)[0] != GROUP, _package(point))
+    )
+    for point in points:
+        try:
+            records = _records(manager, point.load(), f"{_package(point)[0]}:{point.name}")
+            registry.entries += [Entry(record, point.module, *_package(point)) for record in records]
+        except (Exception, SystemExit) as error:
+            where = f"{point.name} ({point.value}, from {_package(point)[0]})"
+            registry.problems.append(f"The plugin {where} did not load: {describe(error)}")
+    for kind, name in dict.fromkeys((type(entry.record), entry.record.name) for entry in registry.entries):
+        if len(found := registry.named(kind, name)) > 1:
+            registry.problems.append(_clash(found))
+    return registry
+
+
+def _package(point: EntryPoint) -> tuple[str, str]:
+    return (point.dist.name, point.dist.version) if point.dist else (point.module, "")
+
+
+def _records(manager: pluggy.PluginManager, plugin: object, name: str) -> list[Record]:
+    others = manager.get_plugins()
+    manager.register(plugin, name)
+    kinds = {f"histozoo_{plural}": kind for plural, kind in KINDS.items()}
+    implemented = [hook.name for hook in manager.get_hookcallers(plugin) or []]
+    if not implemented:
+        raise InputError("it has no function marked @histozoo.hookimpl.")
+    records: list[Record] = []
+    for hook in implemented:
+        if hook not in kinds:
+            raise InputError(f"{hook} is not a hook. {suggest(hook, kinds)}")
+        for result in manager.subset_hook_caller(hook, others)():
+            returned = list(result) if isinstance(result, Iterable) else [result]
+            if not all(isinstance(record, kinds[hook]) for record in returned):
+                raise InputError(f"{hook} must return a list of histozoo.{kinds[hook].__name__}.")
+            records += returned
+    return records
+
+
+def _clash(entries: list[Entry]) -> str:
+    record = entries[0].record
+    choices = some((f"{record.name}@{entry.package}" for entry in entries), separator=" or ")
+    return (
+        f"{len(entries)} plugins use the {record.kind} name {record.name!r}. Rename one, or write {choices}."
+    )

@@ -1,0 +1,1 @@
+"""Result files, and the leaderboards built from them."""

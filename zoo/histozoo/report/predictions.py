@@ -1,0 +1,41 @@
+"""The table in predictions.csv and slide_predictions.csv."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from histozoo.api.contracts import Array, Predictions
+from histozoo.report.spreadsheet import read_csv
+
+_DIGITS = 6
+
+
+def prediction_table(predictions: Predictions, labels: Array, split: str, fold: str) -> pd.DataFrame:
+    known = predictions.table
+    columns = {"id": known["id"], "split": split, "fold": fold, "draw": 0}
+    columns |= {"label": labels, "predicted": predictions.predicted}
+    columns |= dict(
+        zip([f"p_{name}" for name in predictions.classes], _rounded(predictions.probabilities).T, strict=True)
+    )
+    columns |= {name: known[name] for name in ("group", "site", "slide", "x", "y") if name in known}
+    return pd.DataFrame({**columns, "changed_by": predictions.reasons})
+
+
+def _rounded(probabilities: Array) -> Array:
+    """Six digits of the distance from 0 or 1: sure predictions do not tie. Scores use these very values."""
+    nearest_end = np.minimum(probabilities, 1 - probabilities).clip(1e-300, None)
+    decimals = _DIGITS - 1 - np.floor(np.log10(nearest_end)).astype(int)
+    pairs = zip(probabilities.ravel().tolist(), decimals.ravel().tolist(), strict=True)
+    return np.reshape([round(value, places) for value, places in pairs], probabilities.shape)
+
+
+def class_columns(table: pd.DataFrame) -> dict[str, str]:
+    return {column[2:]: column for column in table if column.startswith("p_")}
+
+
+def read_predictions(path: Path) -> pd.DataFrame:
+    table = read_csv(path)
+    for column in [*class_columns(table).values(), *table.columns.intersection(["x", "y"])]:
+        table[column] = [float(cell or "nan") for cell in table[column]]
+    return table.astype({"draw": int})

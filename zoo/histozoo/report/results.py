@@ -1,0 +1,59 @@
+"""A row on disk: `results/<row id>/`. result.json is written last, and marks the row as finished."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from histozoo.api.errors import InputError, describe
+from histozoo.data.files import write_json
+from histozoo.report.spreadsheet import write_csv
+
+FORMAT = 1
+RESULT = "result.json"
+PREDICTIONS = {"patch": "predictions.csv", "slide": "slide_predictions.csv"}
+_REQUIRED = {"row", "suite", "protocol", "recipe", "fraction", "seed", "precision", "level", "metric"}
+_REQUIRED |= {"data", "split", "scores", "seconds", "hardware", "notes", "backbones", "finished"}
+
+Result = dict[str, Any]
+
+
+def save_result(out: Path, result: Result, tables: Mapping[str, pd.DataFrame]) -> None:
+    folder = out / "results" / result["row"]
+    for level, table in tables.items():
+        corrected = level == "patch" and result["recipe"]["corrector"]
+        write_csv(folder / PREDICTIONS[level], table if corrected else table.drop(columns="changed_by"))
+    write_json(folder / RESULT, {"format": FORMAT, **result})
+
+
+def read_result(path: Path) -> Result:
+    try:
+        result = json.loads(path.read_bytes())
+        if result["format"] > FORMAT:
+            raise InputError(
+                f"{path} has format {result['format']}, from a later histozoo. Upgrade to read it."
+            )
+        if missing := sorted(_REQUIRED - result.keys()):
+            raise KeyError(missing[0])
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged ({describe(error)}). Delete its folder and run that row again."
+        ) from None
+    return result
+
+
+def is_finished(out: Path, row: str) -> bool:
+    folder = out / "results" / row
+    if not (folder / RESULT).exists():
+        return False
+    return all((folder / PREDICTIONS[level]).exists() for level in read_result(folder / RESULT)["scores"])
+
+
+def find_results(folder: Path) -> Iterator[Path]:
+    """In an output folder, in its `results`, or in one row's folder."""
+    for pattern in (f"results/*/{RESULT}", f"*/{RESULT}", RESULT):
+        yield from sorted(folder.glob(pattern))

@@ -1,0 +1,1 @@
+"""Every reported score comes from here."""
