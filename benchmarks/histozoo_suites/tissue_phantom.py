@@ -59,4 +59,4 @@ def _stain_amounts(rng: np.random.Generator, tissue: str, zoom: float, blur_px: 
             outline = complex(x, y) + outline * np.exp(1j * (heading + rng.normal(0, 1.2 / stretch)))
             pen.polygon([(point.real, point.imag) for point in outline], fill=int(rng.uniform(130, 250)))
     layers = [layer.filter(ImageFilter.GaussianBlur(blur_px)) for layer in (haematoxylin, eosin)]
-    return np.dstack(layers) / 255 * (1.8, 1.2)
+    return np.dstack(list(map(np.asarray, layers))) / 255 * (1.8, 1.2)

@@ -34,7 +34,7 @@ def rbf_svm(C: float | None = None, gamma: float | None = None, balanced: bool =
 
 def knn(k: int | None = None, balanced: bool = True) -> Any:
     _check_positive(k=k)
-    from histozoo_plugins.heads.knn import Knn
+    from histozoo_plugins.heads.nearest import Knn
 
     return Knn(k, balanced)
 

@@ -119,7 +119,7 @@ class Solver:
         return vector
 
     def _precondition(self, vector: Array, curvature: Array, penalty: np.float32) -> Array:
-        """Divides by curvature * covariance + penalty. Past the leading axes the variance is taken as flat."""
+        """Divides by curvature * covariance + penalty. Past the leading axes, variance counts as flat."""
         curvature = curvature.mean(axis=1, keepdims=True) + np.float32(1e-3)
         leading, rest = (
             1 / (curvature * variance + penalty) for variance in (self.variances, self.variances[-1])

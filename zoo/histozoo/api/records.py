@@ -26,6 +26,11 @@ class Record:
     _: KW_ONLY
     summary: str = ""
 
+    def __post_init__(self) -> None:
+        for name in vars(self).keys() & {"needs", "adds", "untrained", "pretraining"}:
+            if isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, (value,))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Backbone(Record):
@@ -54,6 +59,7 @@ class Backbone(Record):
     pretraining: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if sum(part is not None for part in (self.source, self.network, self.function)) != 1:
             raise TypeError(f"backbone {self.name!r} needs exactly one of source, network and function")
         if self.network and not (self.size_px and self.mean and self.std):

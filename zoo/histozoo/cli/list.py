@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from histozoo.api.records import KINDS
+from histozoo.api.records import KINDS, NETWORK_SETTINGS
 from histozoo.harness.options import REQUIRED, options_of
 from histozoo.harness.registry import Entry, load_plugins
 
@@ -14,7 +14,7 @@ _FACTS = ("source", "revision", "licence", "pretraining", "needs", "adds")
 @click.argument("kind", required=False, type=click.Choice(list(KINDS)))
 @click.option("--json", "as_json", is_flag=True, help="For scripts.")
 def list_plugins(kind: str | None, as_json: bool) -> None:
-    """Show the installed plugins, their options, and any that are broken."""
+    """Show the plugins, their options, and any that are broken."""
     registry = load_plugins()
     listing = {
         each: list(map(_describe, registry.of_kind(KINDS[each]))) for each in ([kind] if kind else KINDS)
@@ -25,19 +25,16 @@ def list_plugins(kind: str | None, as_json: bool) -> None:
     width = max((len(plugin["name"]) for plugins in listing.values() for plugin in plugins), default=0)
     for each, plugins in listing.items():
         click.secho(each if plugins else f"{each}: none installed", bold=True)
-        shown = None
         for plugin in plugins:
             origin = "" if plugin["package"] == "histozoo" else f" [{plugin['package']}]"
             click.echo(f"  {plugin['name']:<{width}}  {plugin['summary']}{origin}".rstrip())
-            options = ", ".join(
-                key if value is None else f"{key}={value}" for key, value in plugin["options"].items()
-            )
-            if options:
-                click.secho(
-                    f"  {'':<{width}}  options: {'as above' if list(plugin['options']) == shown else options}",
-                    dim=True,
-                )
-            shown = list(plugin["options"])
+            shared = NETWORK_SETTINGS if plugin["options"].keys() >= set(NETWORK_SETTINGS) else ()
+            own = [(key, value) for key, value in plugin["options"].items() if key not in shared]
+            if options := ", ".join(key if value is None else f"{key}={value}" for key, value in own):
+                click.secho(f"  {'':<{width}}  options: {options}", dim=True)
+        if each == "backbones":
+            click.echo("  Also any timm or transformers vision model, by hub id or folder.")
+            click.secho(f"  Every network takes: {', '.join(NETWORK_SETTINGS)}", dim=True)
     if registry.problems:
         click.secho("problems", bold=True)
         click.echo("\n".join(f"  {problem}" for problem in registry.problems))

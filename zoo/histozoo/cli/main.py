@@ -1,5 +1,6 @@
 """The `histozoo` command. Exit status: 0 done, 1 some rows failed, 2 bad input."""
 
+import gc
 import logging
 import sys
 from typing import Any
@@ -37,9 +38,19 @@ class _Commands(click.Group):
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
 @click.version_option(package_name="histozoo")
-def main() -> None:
+def cli() -> None:
     """Benchmark backbones, strategies and heads on labelled histopathology patches."""
 
 
 for command in (demo, run, list_plugins, leaderboard, cache):
-    main.add_command(command)
+    cli.add_command(command)
+
+
+def main() -> None:
+    # Importing the scientific libraries makes a million objects and next to no garbage. Searching
+    # them for cycles, on the way in and again at exit, took a quarter of a short run.
+    gc.set_threshold(100_000)
+    try:
+        cli(prog_name="histozoo")
+    finally:
+        gc.freeze()

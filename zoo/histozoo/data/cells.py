@@ -68,14 +68,14 @@ def _categories(cells: pd.Series, source: str, notes: list[str]) -> pd.Series:
     return cells.map(lambda text: names.get(text, "")).astype(object)
 
 
-def locate(cells: pd.Series, root: Path) -> tuple[list[str], list[str]]:
+def locate(cells: pd.Series, root: Path | None) -> tuple[list[str], list[str]]:
     """Each file's full path, and its id: the path from the data, which is the same on any machine."""
-    base = os.path.abspath(root)
+    base = os.path.abspath(root or ".")
     texts = [os.path.expanduser(text.replace("\\", "/")) for text in cells]
     paths = [os.path.normpath(os.path.join(base, text)) for text in texts]
     inside = os.path.join(base, "")
     absolute = [path for path, text in zip(paths, texts, strict=True) if os.path.isabs(text)]
-    if not all(path.startswith(inside) for path in absolute):
+    if any(not root or not path.startswith(inside) for path in absolute):
         inside = os.path.join(os.path.commonpath([os.path.dirname(path) for path in paths]), "")
     ids = [path[len(inside) :] if path.startswith(inside) else os.path.relpath(path, base) for path in paths]
     return paths, [name.replace(os.sep, "/") for name in ids]

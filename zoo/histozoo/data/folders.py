@@ -19,7 +19,7 @@ def read_folders(root: Path, notes: list[str], skip: Path | None = None) -> pd.D
     """`path`, `label` and maybe `split`. `skip` is a folder of ours that may lie inside `root`."""
     images: list[Parts] = []
     others: list[Parts] = []
-    for parts in _walk(root, (), {os.path.realpath(skip)} if skip else set()):
+    for parts in _walk(root, (), {os.path.realpath(skip)} - {os.path.realpath(root)} if skip else set()):
         (images if parts[-1].lower().endswith(SUFFIXES) else others).append(parts)
     if not images:
         raise InputError(f"{root}: holds no images ({', '.join(SUFFIXES)}).")
@@ -45,6 +45,10 @@ def read_folders(root: Path, notes: list[str], skip: Path | None = None) -> pd.D
 
     _note_left_out(unlabelled, "no labels, as they lie in no class folder of a known split", top, notes)
     _note_left_out([parts for parts in others if len(parts) > label_at + 1], "not images", top, notes)
+    deepest = max(label_at, split_at or 0)
+    if below := sorted(_names(images, deepest + 1)):
+        classes = some(sorted({label for _, label, _ in rows}), 3)
+        notes.append(f"The classes are the folders {classes}, not those below them ({some(below, 3)}).")
     table = pd.DataFrame(rows, columns=["path", "label", "split"], dtype=object)
     return table if split_at is not None else table.drop(columns="split")
 

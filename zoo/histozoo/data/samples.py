@@ -53,7 +53,10 @@ def class_order(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def load_samples(
-    data: Path | pd.DataFrame, group_from: str | None = None, root: Path = Path(), skip: Path | None = None
+    data: Path | pd.DataFrame,
+    group_from: str | None = None,
+    root: Path | None = None,
+    skip: Path | None = None,
 ) -> Samples:
     """`root` is where a DataFrame's relative paths start. `skip` is a folder that holds no samples."""
     notes: list[str] = []
@@ -74,7 +77,7 @@ def load_samples(
     if group_from:
         table["group"] = _groups_from(table, group_from, source)
     for column in table.columns.intersection(["group", "slide"]):
-        refuse(table, table[column] == "", source, column, "is empty. Fill it in, and unmerge any cells.")
+        refuse(table, table[column] == "", source, column, "is empty. Fill it in.")
 
     samples = Samples(table.sort_values("id").reset_index(drop=True), source, tuple(notes))
     _check_classes(samples)
@@ -104,11 +107,11 @@ def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFram
     return table[keep].copy()
 
 
-def _with_files(table: pd.DataFrame, source: str, root: Path) -> pd.DataFrame:
+def _with_files(table: pd.DataFrame, source: str, root: Path | None) -> pd.DataFrame:
     refuse(table, table["path"] == "", source, "path", "is empty.")
     paths, ids = locate(table["path"], root)
     full = pd.Series(paths, index=table.index, dtype=object)
-    why = f"is no file. Relative paths start at {os.path.abspath(root)}."
+    why = f"is no file. Relative paths start at {os.path.abspath(root or '.')}."
     refuse(table, ~full.map(os.path.isfile).astype(bool), source, "path", why)
     refuse(table, full.duplicated(), source, "path", "is listed twice. Keep one row.")
     return table.assign(path=full, id=pd.Series(ids, index=table.index, dtype=object))

@@ -25,7 +25,7 @@ def read_table(path: Path, notes: list[str]) -> pd.DataFrame:
     try:
         if suffix in (".parquet", ".pq"):
             return from_frame(pd.read_parquet(path, dtype_backend="numpy_nullable"), str(path), notes)
-        lines = _workbook(path) if suffix in (".xlsx", ".xlsm", ".xls", ".ods") else _delimited(path)
+        lines = _workbook(path) if suffix in (".xlsx", ".xlsm", ".xls") else _delimited(path)
     except InputError:
         raise
     except UnicodeDecodeError:
@@ -67,7 +67,11 @@ def _workbook(path: Path) -> list[Line]:
     book = CalamineWorkbook.from_path(path)
     sheets: dict[str, list[Line]] = {}
     for name in book.sheet_names:
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        rows = sheet.to_python(skip_empty_area=False)
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges:  # one patient or score over several rows
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
         sheets[name] = list(enumerate(map(_texts, rows), start=1))
     tables = [name for name, lines in sheets.items() if _best_header(lines)[0] >= 2]
     if len(tables) > 1:

@@ -10,7 +10,6 @@ import numpy as np
 
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
-from histozoo.data.images import read_image
 from histozoo.engine import hardware
 from histozoo.engine.runtime import Runner
 from histozoo.engine.scan import Scan
@@ -46,7 +45,7 @@ def extract(jobs: Sequence[Job], scan: Scan) -> None:
     with ThreadPoolExecutor(hardware.cores()) as pool, progress("Features", len(todo), "images") as bar:
         try:
             for chunk in _chunks(todo, scan.decoded_bytes):
-                images, decoding = _timed(pool, read_image, {at: scan.paths[at] for at in chunk})
+                images, decoding = _timed(pool, scan.image, {at: at for at in chunk})
                 transformed: dict[Views | None, tuple[dict[int, list[Image]], float]] = {}
                 for job in jobs:
                     if job.error or not (mine := [at for at in chunk if at in wanted[job]]):
@@ -74,6 +73,7 @@ def extract(jobs: Sequence[Job], scan: Scan) -> None:
                     break
         finally:
             pool.shutdown(cancel_futures=True)
+            scan.kept.clear()
             for job in jobs:
                 job.store.flush()
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
-from histozoo.api.contracts import Array
+from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError, some
 from histozoo.data.images import RULE_VERSION, pixel_digest, read_image
 from histozoo.engine import hardware
@@ -18,6 +18,7 @@ from histozoo.engine.work import progress, spread
 
 _RECORD = np.dtype([("digest", "V16"), ("bytes", "i8")])
 _CHUNK = 256
+_KEEP_BYTES = 512 << 20
 _SETTLED_NS = 2 * 10**9  # the coarsest file clocks tick every two seconds
 
 
@@ -28,6 +29,15 @@ class Scan:
     decoded_bytes: Array
     seconds: float
     """From cold, also where an earlier scan was reused."""
+    kept: dict[int, Image]
+    """Images that the scan decoded, as far as memory allows, so that they need not be decoded again."""
+
+    def image(self, at: int) -> Image:
+        if (image := self.kept.pop(at, None)) is None:
+            image = read_image(self.paths[at])
+            if pixel_digest(image) != self.digests[at].tobytes():
+                raise InputError(f"{self.paths[at]} changed during the run. Run again.")
+        return image
 
 
 def scan(paths: Sequence[str]) -> Scan:
@@ -42,11 +52,16 @@ def scan(paths: Sequence[str]) -> Scan:
         records[known], seconds[known] = stored.values, stored.seconds
 
     todo, faults = np.setdiff1d(np.arange(len(paths)), known), list[str]()
+    kept: dict[int, Image] = {}
+    room = _KEEP_BYTES
 
     def look(at: int) -> None:
+        nonlocal room
         try:
             image = read_image(paths[at])
             records[at] = (pixel_digest(image), image.nbytes)
+            if (room := room - image.nbytes) >= 0:
+                kept[at] = image
         except InputError as error:
             faults.append(str(error))
             keys[at] = b""
@@ -63,7 +78,7 @@ def scan(paths: Sequence[str]) -> Scan:
     if faults:
         listed = some(sorted(faults), 20, "\n  ")
         raise InputError(f"Cannot read {len(faults):,} of the images. Mend or remove:\n  {listed}")
-    return Scan(paths, records["digest"], records["bytes"], float(seconds.sum()))
+    return Scan(paths, records["digest"], records["bytes"], float(seconds.sum()), kept)
 
 
 def _file_key(path: str) -> bytes:

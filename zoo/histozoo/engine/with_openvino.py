@@ -60,19 +60,22 @@ class OpenVinoRunner:
         compiled, self._resize = compile_graph(folder, precision), resize
         self._idle: SimpleQueue[Any] = SimpleQueue()
         for _ in range(hardware.cores()):
-            self._idle.put(compiled.create_infer_request())
+            request = compiled.create_infer_request()
+            # `.data` must first be read here: its first use from two threads at once deadlocks (2026.5).
+            self._idle.put((request, request.get_input_tensor().data))
 
     def __call__(self, images: Sequence[Image], pool: Executor) -> Array:
         batches = [images[start : start + BATCH] for start in range(0, len(images), BATCH)]
         return np.concatenate(list(pool.map(self._infer, batches)))
 
     def _infer(self, images: Sequence[Image]) -> Array:
-        request = self._idle.get()
+        request, pixels = self._idle.get()
         try:
-            pixels = request.get_input_tensor().data
             for slot, image in enumerate(images):
                 pixels[slot] = self._resize(image)
             pixels[len(images) :] = 0
-            return request.infer()[0][: len(images)]
+            request.start_async()
+            request.wait()
+            return request.get_output_tensor().data[: len(images)].copy()
         finally:
-            self._idle.put(request)
+            self._idle.put((request, pixels))

@@ -8,9 +8,21 @@ from pathlib import Path
 
 from histozoo.data.files import digest
 
+_known: dict[str, tuple[object, str]] = {}
+
 
 def code_digest(module: str) -> str:
-    """Of the module and all that it imports, however lazily, from its own package. Comments don't count."""
+    """Of the module and all that it imports, however lazily, from its own package. Comments don't count.
+
+    It is taken once an import: in a notebook, an edited file is not yet the code that runs.
+    """
+    spec = sys.modules[module].__spec__
+    if module not in _known or _known[module][0] is not spec:
+        _known[module] = spec, _read(module)
+    return _known[module][1]
+
+
+def _read(module: str) -> str:
     top = module.partition(".")[0]
     file = getattr(sys.modules[module], "__file__", None)
     if not file or not file.endswith(".py"):
@@ -26,7 +38,10 @@ def code_digest(module: str) -> str:
         )
         if name in sources or name.partition(".")[0] != top or not path:
             continue
-        tree = ast.parse(path.read_bytes())
+        try:
+            tree = ast.parse(path.read_bytes())
+        except SyntaxError:
+            continue  # it cannot have computed anything
         sources[name] = ast.unparse(tree)
         queue += _imports(tree, name if path.stem == "__init__" else name.rpartition(".")[0])
     return digest(sources)

@@ -63,7 +63,11 @@ class Sources:
 
     def _source(self, use: Use[Backbone], chain: list[Any], views: Views | None, needed: bool) -> Source:
         record, machine, notes = use.record, hardware.cpu_summary(), []
-        about = {"name": record.name, "licence": record.licence, "pretraining": list(record.pretraining)}
+        about: dict[str, Any] = {
+            "name": record.name,
+            "licence": record.licence,
+            "pretraining": list(record.pretraining),
+        }
         identity: Any = use.identity
         blueprint, open_runner = None, lambda: _function_runner(use)
         if not record.function:

@@ -97,7 +97,7 @@ def _convert(text: str, kind: Any) -> Any:
         return tuple(_convert(part, arguments[0]) for part in text.split("/"))
     if kind in _WORDS:
         with suppress(KeyError, ValueError):
-            value = _TRUTH[text.lower()] if kind is bool else kind(text)
+            value: Any = _TRUTH[text.lower()] if kind is bool else kind(text)
             if kind is not Path or (value := value.expanduser()).exists():
                 return value
         raise ValueError(f"{_WORDS[kind]}.")

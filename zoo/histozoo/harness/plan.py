@@ -62,9 +62,9 @@ class Row:
 
 def check_recipe(recipe: Resolved, samples: Samples) -> None:
     """Refuses a recipe whose needs the samples do not meet."""
-    for use in recipe.backbones:
-        if not use.record.function:
-            with_settings(use)
+    for backbone in recipe.backbones:
+        if not backbone.record.function:
+            with_settings(backbone)
     for use in recipe.stages:
         columns = [need for need in use.record.needs if need not in _PROVIDED]
         columns += ["slide"] if use is recipe.aggregator else []

@@ -9,6 +9,8 @@ import pluggy
 from histozoo.api import hooks
 from histozoo.api.errors import InputError, describe, some, suggest
 from histozoo.api.records import KINDS, Record
+from histozoo.harness.code import code_digest
+from histozoo.harness.options import options_of
 
 GROUP = "histozoo"
 
@@ -18,9 +20,10 @@ class Entry:
     """A record, and where it came from."""
 
     record: Record
-    module: str
     package: str
     version: str
+    code: str
+    """A digest of its source."""
 
 
 @dataclass
@@ -59,7 +62,10 @@ def load_plugins() -> Registry:
     for point in points:
         try:
             records = _records(manager, point.load(), f"{_package(point)[0]}:{point.name}")
-            registry.entries += [Entry(record, point.module, *_package(point)) for record in records]
+            for record in records:
+                options_of(record)  # fails here, not later, if its callable is none
+            origin = *_package(point), code_digest(point.module)
+            registry.entries += [Entry(record, *origin) for record in records]
         except (Exception, SystemExit) as error:
             where = f"{point.name} ({point.value}, from {_package(point)[0]})"
             registry.problems.append(f"The plugin {where} did not load: {describe(error)}")

@@ -12,7 +12,6 @@ from histozoo.api.errors import InputError, some
 from histozoo.api.recipe import Recipe, Step, parse
 from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Record, Strategy, Suite, Transform
 from histozoo.data.files import file_digest
-from histozoo.harness.code import code_digest
 from histozoo.harness.options import bind, options_of
 from histozoo.harness.registry import Entry, Registry
 
@@ -45,7 +44,7 @@ class Use(Generic[R]):
             "name": self.record.name,
             "options": options,
             **origin,
-            "code": code_digest(self.entry.module),
+            "code": self.entry.code,
         }
 
     def make(self) -> Any:
@@ -76,7 +75,8 @@ class Resolved:
     def plugins(self) -> dict[str, list[dict[str, Any]]]:
         """The identity of each part, by kind."""
         found: dict[str, list[dict[str, Any]]] = {}
-        for use in [*self.backbones, *self.transforms, *self.heads, *self.stages]:
+        uses: list[Use[Any]] = [*self.backbones, *self.transforms, *self.heads, *self.stages]
+        for use in uses:
             found.setdefault(use.record.kind, []).append(use.identity)
         return found
 
@@ -106,9 +106,8 @@ def resolve(recipe: Recipe, registry: Registry) -> Resolved:
         )
         name = recipe.strategy or next(defaults, "")
         strategy = find_one(registry, Strategy, name)
-        recipe = replace(
-            recipe, strategy=name, head=(strategy.record.head or "") and (recipe.head or strategy.record.head)
-        )
+        head = (recipe.head or strategy.record.head) if strategy.record.head else ""
+        recipe = replace(recipe, strategy=name, head=head)
     transforms, heads = uses(Transform, recipe.transform), uses(Head, recipe.head)
     if recipe.head and not heads:
         raise InputError(f"The strategy {recipe.strategy} needs a head.")

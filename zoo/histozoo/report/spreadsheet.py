@@ -15,7 +15,10 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     """A cell that would start a formula gets a leading apostrophe."""
     texts = table.select_dtypes(exclude=["number", "bool"])
     escaped = {name: [_escape(cell) for cell in texts[name]] for name in texts}
-    write_text(path, table.assign(**escaped).to_csv(index=False, lineterminator="\n"))
+    table = table.assign(**escaped)
+    text = table.to_csv(index=False, lineterminator="\n")
+    # Python quotes a cell for its carriage return only where lines end in one.
+    write_text(path, table.to_csv(index=False, lineterminator="\r\n") if "\r" in text else text)
 
 
 def read_csv(path: Path) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from histozoo.api.contracts import offer
 from histozoo.api.errors import InputError, WeightsError, describe, some
 from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import Blueprint, choose_stages
-from histozoo.engine.networks.encoder import Encoder, Loaded, Output
+from histozoo.engine.networks.encoder import Encoder, Loaded, Output, require
 from histozoo.engine.weights import is_timm
 
 
@@ -66,19 +66,20 @@ def _from_factory(record: Backbone, options: Mapping[str, Any]) -> Loaded:
 
 def _load_weights(model: nn.Module, path: Path) -> None:
     """Every weight of the network must be in the file. A spare classifier's may be too."""
+    state: Any
     if path.suffix == ".safetensors":
         state = load_file(path)
     else:
         state = torch.load(path, map_location="cpu", weights_only=True)
-    state = next((state[key] for key in ("state_dict", "model") if isinstance(state.get(key), dict)), state)
+    for key in ("state_dict", "model"):
+        state = state[key] if isinstance(state.get(key), dict) else state
     known = model.state_dict().keys()
     # Wrappers such as DataParallel and Lightning modules put a prefix before every name.
     prefixes = ["", *sorted({name.split(".")[0] + "." for name in state})]
     prefix = max(prefixes, key=lambda prefix: sum(prefix + name in state for name in known))
     state = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
     missing, spare = model.load_state_dict(state, strict=False)
-    if missing:
-        raise WeightsError(f"{path} lacks {len(missing)} of the network's weights: {some(missing, 3)}.")
+    require(missing, path)
     # A deeper network of the same family has every name of a shallower one, and more beside them.
     parts = {name.split(".")[0] for name in known}
     if deeper := [name for name in spare if name.split(".")[0] in parts and not _is_dropped(model, name)]:

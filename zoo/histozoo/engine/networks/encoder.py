@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from histozoo.api.contracts import Image
-from histozoo.api.errors import InputError
+from histozoo.api.errors import InputError, WeightsError, some
 from histozoo.api.records import Backbone
 from histozoo.data.images import resize
 
@@ -30,6 +30,11 @@ class Loaded:
     preprocessing: dict[str, Any]
 
 
+def require(missing: Sequence[str], source: object) -> None:
+    if missing:
+        raise WeightsError(f"{source} lacks {len(missing)} of the network's weights: {some(missing, 3)}.")
+
+
 class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
@@ -43,7 +48,7 @@ class Encoder(nn.Module):
             self.preprocessing[name] = getattr(record, name) or own.get(name)
             if not self.preprocessing[name]:
                 raise InputError(
-                    f"{record.source} does not state its {name}. Save its preprocessor_config.json beside it, "
+                    f"{record.source} does not state its {name}. Add its preprocessor_config.json, "
                     "or give options such as size_px=224,mean=0.485/0.456/0.406,std=0.229/0.224/0.225."
                 )
         for name in ("mean", "std"):

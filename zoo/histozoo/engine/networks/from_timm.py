@@ -1,5 +1,6 @@
 """timm models from a folder."""
 
+import inspect
 import json
 from pathlib import Path
 from typing import Any
@@ -8,17 +9,18 @@ import timm
 from torch import Tensor
 
 from histozoo.api.contracts import offer
-from histozoo.api.errors import InputError
 from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import choose_stages
-from histozoo.engine.networks.encoder import Loaded, Output
+from histozoo.engine.networks.encoder import Loaded, Output, require
 
 
 def load_timm(folder: Path, record: Backbone) -> Loaded:
     config = json.loads((folder / "config.json").read_bytes())
     fixed = config.get("pretrained_cfg", config).get("fixed_input_size")
     size = {"img_size": record.size_px} if fixed and record.size_px else {}
-    model = timm.create_model(f"local-dir:{folder}", pretrained=not record.weights, num_classes=0, **size)
+    model = timm.create_model(f"local-dir:{folder}", num_classes=0, **size)
+    if not record.weights:
+        _load_all(model, record)
     own = model.pretrained_cfg
     preprocessing = {name: own.get(name) for name in ("mean", "std", "interpolation")}
     preprocessing["size_px"] = own["input_size"][-1]
@@ -28,10 +30,15 @@ def load_timm(folder: Path, record: Backbone) -> Loaded:
     stages = choose_stages(record.stages, len(model.feature_info))
     if hasattr(model, "forward_intermediates"):
         return Loaded(model, lambda model, images: _intermediates(model, images, stages), preprocessing)
-    if record.weights:
-        raise InputError(f"{record.name} cannot take both stages and weights. Pass a model folder instead.")
-    model = timm.create_model(f"local-dir:{folder}", pretrained=True, features_only=True, out_indices=stages)
-    return Loaded(model, lambda model, images: [Output(values) for values in model(images)], preprocessing)
+    hooked = timm.models.FeatureHookNet(model, out_indices=stages, no_rewrite=True)
+    return Loaded(model, lambda _, images: [Output(values) for values in hooked(images)], preprocessing)
+
+
+def _load_all(model: Any, record: Backbone) -> None:
+    """With no classifier, timm's `pretrained=True` leaves any missing layer random and says nothing."""
+    with model.register_load_state_dict_post_hook(lambda _, keys: require(keys.missing_keys, record.source)):
+        adapt = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)  # resizes position embeddings
+        timm.models.load_pretrained(model, num_classes=0, filter_fn=adapt, strict=False)
 
 
 def _pooled(model: Any, images: Tensor) -> list[Output]:

@@ -10,10 +10,9 @@ import transformers
 from torch import Tensor
 
 from histozoo.api.contracts import offer
-from histozoo.api.errors import WeightsError, some
 from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import choose_stages
-from histozoo.engine.networks.encoder import Loaded, Output
+from histozoo.engine.networks.encoder import Loaded, Output, require
 
 
 def load_transformers(folder: Path, record: Backbone) -> Loaded:
@@ -33,10 +32,7 @@ def load_transformers(folder: Path, record: Backbone) -> Loaded:
     if hasattr(getattr(model, "pooler", None), "dense"):
         # BERT's pooler: ViT checkpoints lack it, or hold it untrained.
         model.pooler, missing = None, [name for name in missing if not name.startswith("pooler.")]
-    if missing:
-        raise WeightsError(
-            f"{record.source} lacks {len(missing)} of the network's weights: {some(missing, 3)}."
-        )
+    require(missing, record.source)
     model = getattr(model, "vision_model", model)
     has_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in model.named_parameters())
     extras = offer(model.forward, interpolate_pos_encoding=True) if record.size_px else {}

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.datasets import make_circles, make_classification
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, recall_score
+from sklearn.model_selection import StratifiedKFold
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, LinearSVC
+
+from histozoo_plugins import heads
+from histozoo_plugins.heads import rbf
+
+ALL = [heads.logistic, heads.linear_svm, heads.rbf_svm, heads.knn]
+
+
+def problem(n_classes, n=300, width=20):
+    weights = [0.6] + [0.4 / (n_classes - 1)] * (n_classes - 1)
+    X, y = make_classification(
+        n, width, n_informative=8, n_classes=n_classes, weights=weights, random_state=0
+    )
+    return StandardScaler().fit_transform(X), y
+
+
+def tuned(head, X, y):
+    return head.fit(X, y, inner_folds=list(StratifiedKFold(3).split(X, y)))
+
+
+@pytest.mark.parametrize("width", [20, 400])
+@pytest.mark.parametrize("C", [0.01, 10])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_logistic_reaches_scikit_learns_optimum(n_classes, C, width):
+    X, y = problem(n_classes, width=width)
+    expected = LogisticRegression(C=C, class_weight="balanced", tol=1e-9, max_iter=5000).fit(X, y)
+    assert heads.logistic(C).fit(X, y).predict_proba(X) == pytest.approx(expected.predict_proba(X), abs=3e-3)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_linear_svm_reaches_liblinears_optimum(n_classes):
+    X, y = problem(n_classes)
+    # liblinear penalises the intercept unless it is scaled up.
+    expected = LinearSVC(C=0.1, dual=False, intercept_scaling=1000, tol=1e-12, max_iter=9999).fit(X, y)
+    got = heads.linear_svm(0.1, balanced=False).fit(X, y)
+    assert got.coef_[-len(expected.coef_) :] == pytest.approx(expected.coef_, abs=3e-3)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_rbf_svm_predicts_as_libsvms_own_kernel(n_classes):
+    X, y = problem(n_classes)
+    expected = SVC(C=4, gamma=0.05, class_weight="balanced").fit(X, y).predict(X + 0.3)
+    assert (
+        np.mean(heads.rbf_svm(4, 0.05).fit(X, y).predict(X + 0.3) == expected) > 0.97
+    )  # ties in votes differ
+
+
+def test_knn_votes_as_scikit_learn_does():
+    X, y = problem(3)
+    expected = KNeighborsClassifier(7, weights="distance", metric="cosine").fit(X, y).predict_proba(X + 0.5)
+    assert heads.knn(7, balanced=False).fit(X, y).predict_proba(X + 0.5) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("make", ALL)
+def test_a_rare_class_is_found(make):
+    """Two unit Gaussians 2.5 apart: with equal weights the best recall of each is 0.89."""
+    rng = np.random.default_rng(0)
+    y = np.array([0] * 960 + [1] * 40)
+    train, test = (rng.normal(size=(1000, 4)) + 1.25 * labels[:, None] for labels in (y, np.arange(1000) % 2))
+    predicted = tuned(make(), train, y).predict(test)
+    assert recall_score(np.arange(1000) % 2, predicted, average=None).min() > 0.7
+
+
+@pytest.mark.parametrize("make", ALL)
+def test_probabilities_are_near_the_best_possible(make):
+    rng = np.random.default_rng(0)
+    y = np.arange(3000) % 2
+    X = rng.normal(size=(3000, 4)) + (y[:, None] - 0.5)
+    bayes = log_loss(y[600:], 1 / (1 + np.exp(-X[600:].sum(axis=1))))
+    chances = tuned(clone(make()), X[:600], y[:600]).predict_proba(X[600:])
+    assert log_loss(y[600:], chances.clip(0.01, 0.99)[:, 1]) < bayes + 0.06
+
+
+def test_noise_gets_stronger_regularisation_than_signal():
+    X, y = problem(2, width=100)
+    noise = tuned(heads.logistic(), X, np.random.default_rng(0).permutation(y))
+    assert noise.details_["C"] * 10 < tuned(heads.logistic(), X, (X[:, 0] > 0).astype(int)).details_["C"]
+
+
+@pytest.mark.parametrize("make", ALL)
+def test_two_samples_and_constant_features_are_enough(make):
+    X = np.array([[0, 5, 1], [1, 5, 0]], np.float32)
+    head = make().fit(X, np.array([0, 1]))
+    assert head.predict(X).tolist() == [0, 1]
+    assert head.details_["tuned"] is False
+
+
+@pytest.mark.parametrize("make", ALL)
+def test_features_that_never_vary_give_even_chances(make):
+    X, y = np.ones((12, 3), np.float32), np.arange(12) % 2
+    chances = tuned(make(), X, y).predict_proba(X)
+    assert np.isfinite(chances).all() and np.allclose(chances, chances[0])
+
+
+def test_a_large_kernel_is_approximated_and_says_so(monkeypatch):
+    monkeypatch.setattr(rbf, "MAX_EXACT_ROWS", 100)
+    X, y = make_circles(400, noise=0.05, factor=0.5, random_state=0)
+    head = tuned(heads.rbf_svm(), X[:300], y[:300])
+    assert head.score(X[300:], y[300:]) > 0.95
+    assert "Nystroem" in head.details_["approximation"]

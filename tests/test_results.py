@@ -1,0 +1,151 @@
+import csv
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+
+import histozoo
+from helpers import cohort, invoke, only_row, write_table
+from histozoo import InputError, Predictions
+from histozoo.report.predictions import prediction_table
+from histozoo.report.spreadsheet import read_csv, write_csv
+
+OUT = Path("histozoo-results")
+HERE = Path(__file__).parent
+PUBLISHED = sorted((HERE.parent / "leaderboards").glob("*/results"))
+
+
+def check_scores(board):
+    for line in board.to_pandas().itertuples():
+        test = board.predictions(line.row).query("split == 'test'")
+        assert line.balanced_accuracy == pytest.approx(
+            balanced_accuracy_score(test["label"], test["predicted"])
+        )
+        chances = test.filter(regex="^p_")
+        aucs = [roc_auc_score(test["label"] == name[2:], chances[name]) for name in chances]
+        assert line.auc == pytest.approx(np.mean(aucs))
+
+
+def test_the_files_have_the_promised_columns_and_agree(table):
+    board = histozoo.run("classify", table, backbone=["lbp", "colour:bins=4"], head=["logistic", "knn"])
+    lines = pd.read_csv(OUT / "leaderboard.csv")
+    promised = "row suite backbone strategy head corrector aggregator fraction precision n_test accuracy"
+    assert {*promised.split(), "balanced_accuracy", "macro_f1", "auc", "seconds"} <= set(lines)
+    assert lines["backbone"].tolist() == ["colour:bins=4"] * 2 + ["lbp"] * 2
+    header = (OUT / "results" / lines["row"][0] / "predictions.csv").read_text().split()[0]
+    assert header == "id,split,fold,draw,label,predicted,p_a,p_b,group"
+    check_scores(board)
+
+
+def test_a_second_run_adds_rows_and_skips_finished_ones(table):
+    histozoo.run("classify", table, backbone="colour")
+    (first,) = OUT.glob("results/*/result.json")
+    written = first.stat().st_mtime_ns
+    assert len(histozoo.run("classify", table, backbone=["colour", "colour:bins=16", "lbp"]).results) == 2
+    assert first.stat().st_mtime_ns == written
+
+
+def test_a_row_without_its_predictions_runs_again(table):
+    (row,) = histozoo.run("classify", table, backbone="colour").results
+    (OUT / "results" / row / "predictions.csv").unlink()
+    assert len(histozoo.run("classify", table, backbone="colour").predictions(row)) == 24
+
+
+def test_a_result_holds_the_command_and_the_recipe_that_make_it_again(root):
+    cohort(root)
+    arguments = {"backbone": "lbp+colour:bins=8", "head": "knn", "seed": 4, "group_from": r"(P\d)_"}
+    result, predictions = only_row(histozoo.run("classify", root, **arguments))
+    assert invoke(*shlex.split(result["command"])[1:], "--out", "again").exit_code == 0
+    again, repeated = only_row(histozoo.leaderboard("again"))
+    assert again["row"] == result["row"]
+    pd.testing.assert_frame_equal(repeated, predictions)
+    assert list(
+        histozoo.run("classify", root, recipes=[result["recipe"]], seed=4, group_from=r"P\d").results
+    ) == [result["row"]]
+
+
+def test_a_frame_gives_the_row_of_its_table(root, monkeypatch):
+    frame = cohort(root)
+    histozoo.run("classify", write_table(root, frame), backbone="colour", out=root / "out")
+    monkeypatch.chdir(root)
+    assert len(histozoo.run("classify", frame[::-1], backbone="colour", out="out").results) == 1
+
+
+def test_only_rows_of_equal_data_and_split_are_ranked_together(root):
+    frame = cohort(root)
+    for labels, split in ((frame["label"], None), (frame["label"], "random"), (["a", "b"] * 12, None)):
+        histozoo.run(
+            "classify", write_table(root, frame.assign(label=labels)), backbone="colour", split=split
+        )
+    assert (OUT / "leaderboard.md").read_text().count("\n## ") == 3
+
+
+def test_the_board_is_rebuilt_from_result_files_alone(root, table, tmp_path):
+    histozoo.run("classify", table, backbone=["colour", "lbp"])
+    shutil.copytree(OUT / "results", "copy/results")
+    shutil.rmtree(root), shutil.rmtree(tmp_path / "cache")
+    assert invoke("leaderboard", "copy").exit_code == 0
+    for name in ("leaderboard.csv", "leaderboard.md", "leaderboard.html"):
+        assert (Path("copy") / name).read_bytes() == (OUT / name).read_bytes()
+
+
+@pytest.mark.parametrize(("text", "message"), [('{"format": 99}', "later histozoo"), ('{"form', "damaged")])
+def test_a_result_that_cannot_be_read_is_named_and_kept(table, text, message):
+    path = OUT / "results/abc/result.json"
+    path.parent.mkdir(parents=True)
+    path.write_text(text)
+    with pytest.raises(InputError, match=rf"abc/result\.json.*{message}"):
+        histozoo.run("classify", table, backbone="colour")
+    assert path.read_text() == text
+
+
+def test_names_stay_text_everywhere(root):
+    names = {"a": "=1+1", "b": "<b>x</b>", "c": "a_b|c"}
+    groups = dict(zip([f"P{at}" for at in range(6)], ["007", "7", "1E5", "NA", "@me", "'=x"], strict=True))
+    frame = cohort(root, classes="abc").replace({"label": names, "group": groups})
+    board = histozoo.run("classify", write_table(root, frame, "<i>a_b|c.csv"), backbone="colour")
+    result, predictions = only_row(board)
+    assert set(predictions["label"]) == set(names.values())
+    assert set(predictions["group"]) == set(groups.values())
+    with (OUT / "results" / result["row"] / "predictions.csv").open() as file:
+        assert not any(cell.startswith(("=", "@")) for line in csv.reader(file) for cell in line)
+    page = board.page.read_text()
+    assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page and "<i>" not in page
+    assert r"\<i\>a\_b\|c.csv" in (OUT / "leaderboard.md").read_text()
+
+
+@given(cells=st.lists(st.text("'=+-@\t\r\n,\" 07aé"), min_size=1))
+def test_any_text_survives_a_write_and_a_read(tmp_path_factory, cells):
+    path = tmp_path_factory.getbasetemp() / "cells.csv"
+    write_csv(path, pd.DataFrame({"n": 1, "text": cells}))
+    assert read_csv(path)["text"].tolist() == cells
+
+
+def test_sure_predictions_do_not_tie():
+    doubts = np.array([1e-9, 2e-9, 1e-12])
+    blank = np.full(3, "", dtype=object)
+    sure = Predictions(pd.DataFrame({"id": list("xyz")}), ("a", "b"), np.c_[doubts, 1 - doubts], blank, blank)
+    assert prediction_table(sure, blank, "test", "0")["p_b"].argsort().tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize("results", PUBLISHED, ids=lambda path: path.parent.name)
+def test_published_boards_follow_from_their_predictions(results):
+    board = histozoo.leaderboard(results, out="rebuilt")
+    check_scores(board)
+    assert Path("rebuilt/leaderboard.md").read_text() == (results.parent / "leaderboard.md").read_text()
+
+
+def test_a_result_of_format_1_still_opens():
+    """Never regenerate this fixture: it stands for what users have stored."""
+    board = histozoo.leaderboard(HERE / "stored" / "format-1", out="rebuilt")
+    result, predictions = only_row(board)
+    assert json.loads(next((HERE / "stored" / "format-1").rglob("result.json")).read_text())["format"] == 1
+    assert (result["recipe"]["backbone"], len(predictions)) == ("lbp", 24)
+    check_scores(board)
