@@ -132,6 +132,16 @@ def test_results_may_lie_inside_the_data(root):
         ]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_file_names_that_are_not_utf8_are_read(root):
+    cohort(root)
+    (root / "a/P0_0.png").rename(root / "a" / os.fsdecode(b"P0_\xe9.png"))
+    (root / "b").rename(root / os.fsdecode(b"b\xe9nin"))
+    _, predictions = only_row(histozoo.run("classify", root, backbone="colour", group_from=r"P\d"))
+    assert r"a/P0_\xe9.png" in set(predictions["id"])
+    assert (predictions["predicted"] == predictions["label"]).all()
+
+
 def test_a_terminal_gets_progress_bars(table):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "histozoo", "run", "classify", "--data", table, "-b", "lbp"]

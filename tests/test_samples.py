@@ -192,6 +192,7 @@ def test_decimal_commas(load):
             "line 3: split 'trian'.*Did you mean 'train'",
         ),
         (with_column("x", ["1", "1,024", "2", "3"]), "line 3: x '1,024' is ambiguous"),
+        (with_column("x", ["1", "1.024", "2", "3"]), "line 3: x '1.024' is ambiguous"),
         (with_column("x", ["1", "far", "2", "3"]), "line 3: x 'far' is not a number"),
     ],
 )

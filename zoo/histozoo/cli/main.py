@@ -50,6 +50,7 @@ def main() -> None:
     # Importing the scientific libraries makes a million objects and next to no garbage. Searching
     # them for cycles, on the way in and again at exit, took a quarter of a short run.
     gc.set_threshold(100_000)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         cli(prog_name="histozoo")
     finally:

@@ -25,10 +25,18 @@ def refuse(table: pd.DataFrame, bad: pd.Series, source: str, column: str, why: s
         raise InputError(f"{source}, {where}: {column}{value} {why}{others}")
 
 
-def clean(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
-    table = table.drop(columns=[name for name in table if name != "path" and not table[name].any()])
-    for column in table.columns.intersection(["label", "slide_label", "fold"]):
+def clean_labels(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
+    table = _known_columns(table).assign(label=table.get("label", ""))
+    for column in table.columns.intersection(["label", "slide_label"]):
         table[column] = _categories(table[column], source, notes)
+    return table
+
+
+def clean_context(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
+    """The other columns, once the rows that will not be used are gone."""
+    table = _known_columns(table)
+    if "fold" in table:
+        table["fold"] = _categories(table["fold"], source, notes)
     if "split" in table:
         splits = table["split"].map(lambda text: SPLITS.get(text.lower(), text and "?"))
         if (unknown := splits == "?").any():
@@ -36,14 +44,21 @@ def clean(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
             refuse(table, unknown, source, "split", f"is not known. {hint}")
         table["split"] = splits
     for column in table.columns.intersection(NUMERIC):
-        # 0,25 is a decimal comma, but 1,024 could as well be a thousand.
-        unsure = table[column].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").astype(bool)
+        # 0,25 is a decimal comma, but 1,024 could be a thousand. So could 1.024, if all points stand so.
+        unsure = table[column].str.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}").astype(bool)
+        if (table[column].str.contains(r"[.,]").astype(bool) & ~unsure).any() or column == "mpp":
+            unsure &= ~table[column].str.contains(".", regex=False).astype(bool)
         refuse(table, unsure, source, column, "is ambiguous. Write it without a thousands separator.")
         numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce").astype(float)
         known = (table[column] != "") & ~table[column].str.lower().isin(_MISSING)
         refuse(table, known & ~np.isfinite(numbers), source, column, "is not a number.")
         table[column] = numbers.astype(np.int64) if (numbers % 1 == 0).all() else numbers
     return table
+
+
+def _known_columns(table: pd.DataFrame) -> pd.DataFrame:
+    empty = [name for name in table if name not in ("path", "label") and not table[name].any()]
+    return table.drop(columns=empty)
 
 
 def _categories(cells: pd.Series, source: str, notes: list[str]) -> pd.Series:
@@ -78,4 +93,9 @@ def locate(cells: pd.Series, root: Path | None) -> tuple[list[str], list[str]]:
     if any(not root or not path.startswith(inside) for path in absolute):
         inside = os.path.join(os.path.commonpath([os.path.dirname(path) for path in paths]), "")
     ids = [path[len(inside) :] if path.startswith(inside) else os.path.relpath(path, base) for path in paths]
-    return paths, [name.replace(os.sep, "/") for name in ids]
+    return paths, [printable(name.replace(os.sep, "/")) for name in ids]
+
+
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, as after unzipping an archive from Windows."""
+    return os.fsencode(name).decode(errors="backslashreplace")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from histozoo.api.errors import InputError, some
+from histozoo.data.cells import printable
 from histozoo.data.columns import SPLITS
 from histozoo.data.images import SUFFIXES
 
@@ -35,7 +36,7 @@ def read_folders(root: Path, notes: list[str], skip: Path | None = None) -> pd.D
         folders = parts[:-1]
         split = SPLITS.get(folders[split_at].lower()) if split_at is not None and folders[split_at:] else None
         if len(folders) > label_at and (split or split_at is None):
-            rows.append(("/".join(parts), folders[label_at], split))
+            rows.append(("/".join(parts), printable(folders[label_at]), split))
         else:
             unlabelled.append(parts)
     if not rows:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError, some
-from histozoo.data.cells import clean, locate, refuse
+from histozoo.data.cells import clean_context, clean_labels, locate, refuse
 from histozoo.data.columns import natural_key
 from histozoo.data.folders import read_folders
 from histozoo.data.tables import from_frame, read_table
@@ -64,16 +64,14 @@ def load_samples(
         source, table = "DataFrame", from_frame(data, "DataFrame", notes)
     elif data.is_dir():
         source, table, root = str(data), read_folders(data, notes, skip), data
-        table.index = table["path"].to_numpy()
+        table.index = pd.Index(table["path"], dtype=object).rename(None)
     elif data.exists():
         source, table, root = str(data), read_table(data, notes), data.parent
     else:
         raise InputError(f"{data}: no such file or folder.")
 
-    table = clean(table, source, notes)
-    if "label" not in table:
-        table["label"] = ""
-    table = _with_files(_labelled(table, source, notes), source, root)
+    table = _labelled(clean_labels(table, source, notes), source, notes)
+    table = _with_files(clean_context(table, source, notes), source, root)
     if group_from:
         table["group"] = _groups_from(table, group_from, source)
     for column in table.columns.intersection(["group", "slide"]):
