@@ -114,6 +114,8 @@ def test_list_gives_options_and_facts_as_json():
         ("run classify --data data -b lbp --out data/table.csv", "not a writable folder"),
         ("run classify --data data -b lbp --seed -1", "seed"),
         ("run classify --data data -b lbp --group-from (", "no regular expression"),
+        ("run classify --data data -b colour:bins=0", "between 2 and 256"),
+        ("run classify --data data/a/P0_0.png", "is one image"),
         ("leaderboard data", "holds no results"),
     ],
 )

@@ -24,6 +24,12 @@ def test_sixteen_bits_are_scaled_not_clipped(name, order):
     assert read_image(name)[0, :, 0].tolist() == [0, 128, 255]
 
 
+def test_eight_bit_values_in_a_sixteen_bit_file_are_not_read_as_black():
+    Image.fromarray(GREY.astype(np.uint16)).save("x.png")
+    with pytest.raises(InputError, match="below 256"):
+        read_image("x.png")
+
+
 def test_alpha_lies_over_white():
     Image.fromarray(np.array([[[0, 0, 0, 0], [0, 0, 0, 128], [9, 8, 7, 255]]], np.uint8)).save("x.png")
     assert read_image("x.png")[0].tolist() == [[255] * 3, [127] * 3, [9, 8, 7]]

@@ -60,7 +60,7 @@ def test_a_row_without_its_predictions_runs_again(table):
 
 def test_a_result_holds_the_command_and_the_recipe_that_make_it_again(root):
     cohort(root)
-    arguments = {"backbone": "lbp+colour:bins=8", "head": "knn", "seed": 4, "group_from": r"(P\d)_"}
+    arguments = {"backbone": "lbp+colour:bins=8", "head": "knn", "seed": np.int64(4), "group_from": r"(P\d)_"}
     result, predictions = only_row(histozoo.run("classify", root, **arguments))
     assert invoke(*shlex.split(result["command"])[1:], "--out", "again").exit_code == 0
     again, repeated = only_row(histozoo.leaderboard("again"))

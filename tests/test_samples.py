@@ -60,7 +60,7 @@ def test_split_folders_inside_class_folders_are_kept(root):
 
 
 def test_wrapper_folders_are_passed_through(root):
-    touch_images(root, "zip/set/train/a/1.png", "zip/set/train/b/1.png", "zip/set/test/a/1.png")
+    touch_images(root, "zip/train_set/img/a/1.png", "zip/train_set/img/b/1.png", "zip/test_set/img/a/1.png")
     assert load_samples(root).classes == ("a", "b")
 
 
@@ -153,7 +153,7 @@ def test_a_merged_cell_counts_for_all_its_rows(load, root):
 def test_two_classes_and_a_blank(load, cells):
     samples = load(with_column("label", cells))
     assert samples.table["label"].tolist() == ["0", "1", "1"]
-    assert samples.notes == ("Left out 1 rows with no label.",)
+    assert samples.notes == ("Left out 1 row with no label.",)
 
 
 @pytest.mark.parametrize("cells", [[0, 1, None, 1], [False, True, None, True]])
@@ -183,6 +183,7 @@ def test_decimal_commas(load):
         (CLEAN.replace("x/2", "x/3"), "line 3: path 'x/3.png' is no file"),
         (CLEAN.replace("x/2", "x/1"), "line 3: path 'x/1.png' is listed twice"),
         (CLEAN.replace("1E5", ""), "line 4: group is empty"),
+        (CLEAN.replace("1E5", "#N/A"), "line 4: group '#N/A' is empty"),
         (CLEAN.replace("1E5", "1,5"), "line 4: more cells than the header"),
         (CLEAN.replace("b,7", "A,7"), "'A', 'a' differ only in letter case"),
         (CLEAN.replace(",b,", ",a,"), "the only class is 'a'"),
@@ -210,6 +211,43 @@ def test_a_damaged_file_is_named(load, name):
 @pytest.mark.parametrize("regex", [r"^[xy]", r"^(\w)/", r"^()(?P<group>\w)/"])
 def test_groups_come_from_the_path(load, regex):
     assert load(CLEAN, group_from=regex).table["group"].tolist() == ["x", "x", "x", "y"]
+
+
+@pytest.mark.parametrize("header", ["Patient #", "subject_id", "case_submitter_id", "PID", "groups"])
+def test_the_patient_is_the_group_under_its_usual_names(load, header):
+    assert rows(load(CLEAN.replace("group", header)), "group") == ROWS
+
+
+def test_a_column_that_might_hold_the_patient_is_named(load):
+    assert "Columns not used: mouse" in load(CLEAN.replace("group", "mouse")).notes[0]
+
+
+def test_a_group_column_that_parts_patients_is_refused(load):
+    text = "path,label,group,patient\nx/1.png,a,arm 1,P1\nx/2.png,b,arm 2,P2\ny/1.png,a,arm 2,P1\n"
+    with pytest.raises(InputError, match="line 4: patient 'P1' is in two groups"):
+        load(text)
+    assert load(text.replace("2,P1", "2,P3")).table["group"].tolist() == ["arm 1", "arm 2", "arm 2"]
+
+
+def test_one_patient_under_two_spellings_is_one(load):
+    assert load(with_column("group", ["7", "7.0", "p1", "P1"])).table["group"].tolist() == [
+        "7",
+        "7",
+        "P1",
+        "P1",
+    ]
+
+
+@pytest.mark.parametrize("header", ["Set", "fold"])
+def test_train_and_test_are_a_split_under_any_header(load, header):
+    table = load(with_column(header, ["Train", "Train", "Val", "Test"])).table
+    assert table["split"].tolist() == ["train", "train", "val", "test"]
+    assert "fold" not in table
+
+
+def test_a_match_that_takes_in_the_class_folder_still_gives_the_patient(root):
+    touch_images(root, "train/a/P1_1.png", "train/b/P1_2.png")
+    assert load_samples(root, group_from="([^_]+)_").table["group"].tolist() == ["P1", "P1"]
 
 
 def test_a_path_without_a_group_is_named(load):

@@ -140,6 +140,18 @@ def test_a_class_of_one_group_is_named_and_shifts_no_column(root):
     assert (unseen.loc[unseen["label"] == "c", "p_c"] > 0.5).all()
 
 
+def test_patients_taken_for_classes_are_refused(root):
+    with pytest.raises(InputError, match="each class .* lies within one group"):
+        run(root, cohort(root).assign(label=lambda table: table["group"]))
+
+
+def test_copies_with_two_labels_are_named(root):
+    table = cohort(root)
+    Image.open(root / "a/P0_0.png").save(root / "copy.png")
+    table.loc[len(table)] = ["copy.png", "b", "P0"]
+    assert "a/P0_0.png (a) and copy.png (b)" in run(root, table)[0]["split"]["notes"][1]
+
+
 def test_one_group_cannot_be_split(root):
     with pytest.raises(InputError, match="none can be held out"):
         run(root, cohort(root).assign(group="P0"))

@@ -27,6 +27,10 @@ def some(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
     return separator.join(texts[:most] + rest)
 
 
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def describe(error: BaseException) -> str:
     """An exception on one line. Ours explain themselves; another's type is half of its meaning."""
     if isinstance(error, InputError):

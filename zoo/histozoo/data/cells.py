@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from histozoo.api.errors import InputError, some, suggest
-from histozoo.data.columns import NUMERIC, SPLITS
+from histozoo.data.columns import NUMERIC, SPLITS, split_of
 
-_MISSING = {"na", "n/a", "#n/a", "nan", "<na>", "null"}
+MISSING = {"na", "n/a", "#n/a", "nan", "<na>", "null"}
 _TRUTH = {"false": "0", "true": "1"}
 
 
 def refuse(table: pd.DataFrame, bad: pd.Series, source: str, column: str, why: str) -> None:
-    """Stops at the first bad row. A table's rows are named by line, a folder's by path."""
+    """Stops at the first bad row. The index says where each row is from: a line, a row or a file."""
     if bad.any():
         row = table[bad].iloc[0]
-        where = f"line {row.name}" if isinstance(row.name, int | np.integer) else row.name
+        where = f"{table.index.name} {row.name}"
         value = f" {row[column]!r}" if row[column] else ""
-        others = f" {bad.sum() - 1:,} more rows are like it." if bad.sum() > 1 else ""
+        others = f" Rows like it: {bad.sum() - 1:,} more." if bad.sum() > 1 else ""
         raise InputError(f"{source}, {where}: {column}{value} {why}{others}")
 
 
@@ -38,9 +38,9 @@ def clean_context(table: pd.DataFrame, source: str, notes: list[str]) -> pd.Data
     if "fold" in table:
         table["fold"] = _categories(table["fold"], source, notes)
     if "split" in table:
-        splits = table["split"].map(lambda text: SPLITS.get(text.lower(), text and "?"))
+        splits = table["split"].map(lambda text: split_of(text) or (text and "?"))
         if (unknown := splits == "?").any():
-            hint = suggest(table["split"][unknown].iloc[0], dict.fromkeys(SPLITS.values()))
+            hint = suggest(table["split"][unknown].iloc[0], SPLITS)
             refuse(table, unknown, source, "split", f"is not known. {hint}")
         table["split"] = splits
     for column in table.columns.intersection(NUMERIC):
@@ -50,7 +50,7 @@ def clean_context(table: pd.DataFrame, source: str, notes: list[str]) -> pd.Data
             unsure &= ~table[column].str.contains(".", regex=False).astype(bool)
         refuse(table, unsure, source, column, "is ambiguous. Write it without a thousands separator.")
         numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce").astype(float)
-        known = (table[column] != "") & ~table[column].str.lower().isin(_MISSING)
+        known = (table[column] != "") & ~table[column].str.lower().isin(MISSING)
         refuse(table, known & ~np.isfinite(numbers), source, column, "is not a number.")
         table[column] = numbers.astype(np.int64) if (numbers % 1 == 0).all() else numbers
     return table
@@ -64,7 +64,7 @@ def _known_columns(table: pd.DataFrame) -> pd.DataFrame:
 def _categories(cells: pd.Series, source: str, notes: list[str]) -> pd.Series:
     """Undoes what spreadsheets, pandas and R do to whole numbers, truth values and blanks."""
     names = {text: unicodedata.normalize("NFC", text.strip()) for text in cells.unique() if text}
-    missing = sorted(text for text in names if text.lower() in _MISSING)
+    missing = sorted(text for text in names if text.lower() in MISSING)
     present = [text for text in names if text not in missing]
     if all(text.lower() in _TRUTH for text in present):
         names = {text: _TRUTH[text.lower()] for text in present}

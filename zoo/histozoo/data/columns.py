@@ -1,17 +1,20 @@
 """The columns of the samples table, and the spellings that people use for them."""
 
 import re
+from functools import lru_cache
 
-# Earlier spellings win: a table with both `group` and `patient` is grouped by `group`.
-SPELLINGS = {
-    "path": ("path", "file_path", "image_path", "filename", "file", "image"),
+_ID = "(id|no|nr|num|number|code|barcode|name|submitterid)?"
+# Patterns for a header's letters and digits, in lower case. An earlier one wins over a later.
+_SPELLINGS = {
+    "path": ("path", "(file|image|img|patch|tile)path", "(file|image|img)name", "file", "image"),
     "label": ("label", "labels", "class"),
     "split": ("split",),
-    "fold": ("fold",),
-    "group": ("group", "group_id", "patient", "patient_id", "case", "case_id"),
+    "fold": ("fold", "(k|cv)fold|fold(id|no|number)"),
+    "group": ("group", "groups|groupid"),
+    "patient": (f"patient{_ID}", f"(subject|participant|donor){_ID}|(p|pt|pat)id", f"case{_ID}"),
     "site": ("site",),
-    "slide": ("slide", "slide_id"),
-    "slide_label": ("slide_label",),
+    "slide": ("slide", f"(slide|wsi){_ID}"),
+    "slide_label": ("slidelabel",),
     "x": ("x",),
     "y": ("y",),
     "mpp": ("mpp",),
@@ -21,25 +24,34 @@ NUMERIC = ("x", "y", "mpp")
 CONTEXT = ("group", "site", "slide", "x", "y", "mpp")
 
 SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    "train": "train(ing)?",
+    "val": "val(id|idation|idate)?|dev",
+    "test": "test(ing)?",
     "external": "external",
 }
+
+
+@lru_cache(1024)
+def split_of(text: str) -> str | None:
+    """The split that a cell or a folder names, as `Training` and `test_set` do."""
+    key = _key(text)
+    return next(
+        (name for name, word in SPLITS.items() if re.fullmatch(f"({word})(set|data|images)?", key)), None
+    )
 
 
 def find_columns(header: list[str]) -> dict[str, list[int]]:
     """For each known column, where it stands in the header: more than once is the caller's to refuse."""
     keys = [_key(name) for name in header]
     found = {}
-    for column, spellings in SPELLINGS.items():
-        if key := next((key for key in map(_key, spellings) if key in keys), None):
+    for column, patterns in _SPELLINGS.items():
+        if key := next((key for pattern in patterns for key in keys if re.fullmatch(pattern, key)), None):
             found[column] = [at for at, name in enumerate(keys) if name == key]
     return found
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\s_.-]", "", name).lower()
+    return re.sub(r"[\W_]", "", name).lower()
 
 
 def natural_key(text: str) -> tuple[list[tuple[float, str]], str]:

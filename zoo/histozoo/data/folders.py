@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from histozoo.api.errors import InputError, some
+from histozoo.api.errors import InputError, count, some
 from histozoo.data.cells import printable
-from histozoo.data.columns import SPLITS
+from histozoo.data.columns import split_of
 from histozoo.data.images import SUFFIXES
 
 _DEBRIS = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"}
@@ -25,16 +25,14 @@ def read_folders(root: Path, notes: list[str], skip: Path | None = None) -> pd.D
     if not images:
         raise InputError(f"{root}: holds no images ({', '.join(SUFFIXES)}).")
 
-    top = 0  # pass through the lone wrapper folders that unzipping leaves
-    while len(_names(images, top)) == 1 and _names(images, top + 1) and not _has_splits(images, top):
-        top += 1
+    top = _below_wrappers(images, 0)
     split_at = next((depth for depth in (top, top + 1) if _has_splits(images, depth)), None)
-    label_at = top + 1 if split_at == top else top
+    label_at = _below_wrappers(images, top + 1) if split_at == top else top
 
     rows, unlabelled = [], []
     for parts in images:
         folders = parts[:-1]
-        split = SPLITS.get(folders[split_at].lower()) if split_at is not None and folders[split_at:] else None
+        split = split_of(folders[split_at]) if split_at is not None and folders[split_at:] else None
         if len(folders) > label_at and (split or split_at is None):
             rows.append(("/".join(parts), printable(folders[label_at]), split))
         else:
@@ -49,7 +47,10 @@ def read_folders(root: Path, notes: list[str], skip: Path | None = None) -> pd.D
     deepest = max(label_at, split_at or 0)
     if below := sorted(_names(images, deepest + 1)):
         classes = some(sorted({label for _, label, _ in rows}), 3)
-        notes.append(f"The classes are the folders {classes}, not those below them ({some(below, 3)}).")
+        notes.append(
+            f"The classes are the folders {classes}, not those below them ({some(below, 3)}). "
+            "For another layout, pass a table."
+        )
     table = pd.DataFrame(rows, columns=["path", "label", "split"], dtype=object)
     return table if split_at is not None else table.drop(columns="split")
 
@@ -72,13 +73,22 @@ def _names(images: list[Parts], depth: int) -> set[str]:
     return {parts[depth] for parts in images if len(parts) > depth + 1}
 
 
+def _below_wrappers(images: list[Parts], depth: int) -> int:
+    """Passes through lone folders, such as the one that unzipping leaves, or `images` in each split."""
+    while len(_names(images, depth)) == 1 and _names(images, depth + 1) and not _has_splits(images, depth):
+        depth += 1
+    return depth
+
+
 def _has_splits(images: list[Parts], depth: int) -> bool:
     """A lone `test` or `external` among other names is a class; `train` never is."""
-    splits = {SPLITS.get(name.lower()) for name in _names(images, depth)}
+    splits = {split_of(name) for name in _names(images, depth)}
     return "train" in splits or (bool(splits) and None not in splits)
 
 
 def _note_left_out(files: list[Parts], why: str, top: int, notes: list[str]) -> None:
     if files:
         places = sorted({"/".join(parts[:-1][: top + 1]) or "." for parts in files})
-        notes.append(f"Left out {len(files):,} files in {some(f'{place}/' for place in places)}: {why}.")
+        notes.append(
+            f"Left out {count(len(files), 'file')} in {some(f'{place}/' for place in places)}: {why}."
+        )

@@ -43,7 +43,10 @@ def _refuse_non_patch(image: PIL.Image.Image) -> None:
 
 def _rgb(image: PIL.Image.Image) -> Image:
     if image.mode.startswith("I;16"):
-        image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        values = np.asarray(image)
+        if 0 < values.max() < 256:
+            raise InputError("16-bit pixels that are all below 256 would be black; save it as 8 bits")
+        image = PIL.Image.fromarray((values >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise InputError("32-bit or signed pixels have no known range; save it as 8 or 16 bits, unsigned")
     if image.has_transparency_data:

@@ -1,7 +1,6 @@
 """The one table of samples that every source yields."""
 
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from histozoo.api.contracts import Array
-from histozoo.api.errors import InputError, some
+from histozoo.api.errors import InputError, count, some
 from histozoo.data.cells import clean_context, clean_labels, locate, refuse
-from histozoo.data.columns import natural_key
+from histozoo.data.columns import natural_key, split_of
 from histozoo.data.folders import read_folders
+from histozoo.data.groups import with_groups
 from histozoo.data.tables import from_frame, read_table
 
 MAX_CLASSES = 1000
@@ -64,7 +64,7 @@ def load_samples(
         source, table = "DataFrame", from_frame(data, "DataFrame", notes)
     elif data.is_dir():
         source, table, root = str(data), read_folders(data, notes, skip), data
-        table.index = pd.Index(table["path"], dtype=object).rename(None)
+        table.index = pd.Index(table["path"], dtype=object).rename("file")
     elif data.exists():
         source, table, root = str(data), read_table(data, notes), data.parent
     else:
@@ -72,10 +72,7 @@ def load_samples(
 
     table = _labelled(clean_labels(table, source, notes), source, notes)
     table = _with_files(clean_context(table, source, notes), source, root)
-    if group_from:
-        table["group"] = _groups_from(table, group_from, source)
-    for column in table.columns.intersection(["group", "slide"]):
-        refuse(table, table[column] == "", source, column, "is empty. Fill it in.")
+    table = with_groups(table, group_from, source, notes)
 
     samples = Samples(table.sort_values("id").reset_index(drop=True), source, tuple(notes))
     _check_classes(samples)
@@ -97,11 +94,17 @@ def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFram
     if "slide" in table:
         keep |= table["slide"].isin(table.loc[keep, "slide"]) & (table["slide"] != "")
         if (table["label"] != "").any() and (context := (keep & (table["label"] == "")).sum()):
-            notes.append(f"{context:,} patches have no label: they are predicted, not trained on or scored.")
+            notes.append(
+                f"Patches with no label, which are predicted but not trained on or scored: {context:,}."
+            )
     if not keep.any():
         raise InputError(f"{source}: no row has a label.")
     if not keep.all():
-        notes.append(f"Left out {(~keep).sum():,} rows with no label.")
+        notes.append(f"Left out {count((~keep).sum(), 'row')} with no label.")
+        if "split" in table and set(table["split"].map(split_of)) - set(
+            table["split"][keep].map(split_of)
+        ) >= {"test"}:
+            notes.append("The test split has no labels, so it cannot be scored.")
     return table[keep].copy()
 
 
@@ -113,17 +116,6 @@ def _with_files(table: pd.DataFrame, source: str, root: Path | None) -> pd.DataF
     refuse(table, ~full.map(os.path.isfile).astype(bool), source, "path", why)
     refuse(table, full.duplicated(), source, "path", "is listed twice. Keep one row.")
     return table.assign(path=full, id=pd.Series(ids, index=table.index, dtype=object))
-
-
-def _groups_from(table: pd.DataFrame, regex: str, source: str) -> pd.Series:
-    try:
-        pattern = re.compile(regex)
-    except re.error as error:
-        raise InputError(f"--group-from {regex!r} is no regular expression: {error}.") from None
-    part = "group" if "group" in pattern.groupindex else min(pattern.groups, 1)
-    groups = table["id"].map(lambda text: (match[part] or "") if (match := pattern.search(text)) else "")
-    refuse(table, groups == "", source, "id", f"does not match --group-from '{regex}'.")
-    return groups.astype(object)
 
 
 def _check_classes(samples: Samples) -> None:

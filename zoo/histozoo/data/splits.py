@@ -1,4 +1,4 @@
-"""Which samples train and which are scored, with the checks that keep the two apart."""
+"""Which samples train and which are scored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from histozoo.api.records import SplitRule
 from histozoo.data.columns import natural_key
 from histozoo.data.files import digest
 from histozoo.data.folds import deal, link
-from histozoo.data.images import is_blank, read_image
+from histozoo.data.leaks import check_classes, check_copies, describe_groups, number_pictures
 from histozoo.data.samples import Samples, class_order
 
 N_FOLDS = 5
@@ -46,11 +46,11 @@ class Split:
 
 def make_split(samples: Samples, digests: Array, rule: SplitRule = "auto", seed: int = 0) -> Split:
     table, notes = samples.table, list[str]()
-    pictures = _pictures(samples, digests)
+    pictures = number_pictures(samples, digests)
     grouping = next((column for column in ("group", "slide") if column in table), None)
     units = pictures
     if grouping and rule == "auto":
-        units = link(table[grouping].str.casefold().to_numpy(), pictures)
+        units = link(samples.column(grouping), pictures)
     given = samples.column("split")
     external = given == "external"
     labels = samples.column("label" if samples.classes else "slide_label")
@@ -73,18 +73,10 @@ def make_split(samples: Samples, digests: Array, rule: SplitRule = "auto", seed:
         folds = _cross_validation(samples, sides, external)
         description = how.format(len(set(sides[~external])))
 
-    _refuse_shared_pictures(samples, pictures, sides, notes)
-    description += _describe_groups(samples, grouping, sides, rule, notes)
-    _check_classes(samples, labels, folds, units, notes)
+    check_copies(samples, pictures, sides, notes)
+    description += "; " + describe_groups(samples, grouping, sides, rule == "random", notes)
+    check_classes(samples.source, labels, {fold.name: fold.train for fold in folds}, units, notes)
     return Split(description, folds, sides, units, notes)
-
-
-def _pictures(samples: Samples, digests: Array) -> Array:
-    """Equal numbers for equal pictures. Blank tiles each get their own: they carry nothing to leak."""
-    _, first, numbers, counts = np.unique(digests, return_index=True, return_inverse=True, return_counts=True)
-    paths = samples.column("path")
-    blank = [number for number in np.flatnonzero(counts > 1) if is_blank(read_image(paths[first[number]]))]
-    return np.where(np.isin(numbers, blank), len(numbers) + np.arange(len(numbers)), numbers)
 
 
 def _refuse_empty(samples: Samples, column: str, among: Array | bool = True) -> None:
@@ -120,61 +112,3 @@ def _cross_validation(samples: Samples, sides: Array, external: Array) -> list[F
     if external.any():  # one more model, so that each external sample is predicted once
         folds.append(Fold("all", np.flatnonzero(~external), {"external": np.flatnonzero(external)}))
     return folds
-
-
-def straddling(keys: Array, sides: Array) -> list[object]:
-    """The keys that occur on more than one side."""
-    pairs = pd.DataFrame({"key": keys, "side": sides}).drop_duplicates()
-    return list(pairs.loc[pairs["key"].duplicated(), "key"].unique())
-
-
-def _refuse_shared_pictures(samples: Samples, pictures: Array, sides: Array, notes: list[str]) -> None:
-    if shared := straddling(pictures, sides):
-        ids, lines = samples.column("id"), []
-        for picture in shared[:20]:
-            one_a_side = dict(zip(sides[pictures == picture], ids[pictures == picture], strict=True))
-            lines.append(" and ".join(f"{name} ({side})" for side, name in one_a_side.items()))
-        raise InputError(
-            f"{samples.source}: the same picture lies on both sides of the split, {len(shared):,} times. "
-            "Keep one copy of each:\n  " + "\n  ".join(lines)
-        )
-    if copies := len(pictures) - len(np.unique(pictures)):
-        notes.append(f"{copies:,} images are exact copies of others. No copy is parted from its original.")
-
-
-def _describe_groups(
-    samples: Samples, word: str | None, sides: Array, rule: SplitRule, notes: list[str]
-) -> str:
-    if not word:
-        notes.append(
-            "No groups are known, so patches of one patient may lie on both sides and flatter the scores. "
-            "Give a group column, or --group-from."
-        )
-        return "; no groups known"
-    groups = samples.table[word].str.casefold().to_numpy()
-    if not (parted := straddling(groups, sides)):
-        return f"; {len(set(groups)):,} {word}s, each kept whole"
-    notes.append(
-        f"{len(parted):,} {word}s lie on both sides of the split ({some(parted, 3)}), "
-        f"so these scores do not tell how unseen {word}s would fare."
-    )
-    return f"; {word}s ignored" if rule == "random" else f"; {len(parted):,} {word}s on both sides"
-
-
-def _check_classes(
-    samples: Samples, labels: Array, folds: list[Fold], units: Array, notes: list[str]
-) -> None:
-    classes, absent_from = class_order(labels), dict[str, list[str]]()
-    for fold in folds:
-        trained = class_order(labels[fold.train])
-        if len(trained) < min(len(classes), 2):
-            raise InputError(
-                f"{samples.source}: fold {fold.name} would train on one class or none ({some(trained)}). "
-                "Each class needs samples from two groups, or on both sides of a given split."
-            )
-        for name in classes:
-            if name not in trained:
-                absent_from.setdefault(name, []).append(fold.name)
-    for name, absent in absent_from.items():
-        why = "occurs in one group only, so it " if len(set(units[labels == name])) == 1 else ""
-        notes.append(f"Class {name!r} {why}is missing from training in fold {some(absent)}.")

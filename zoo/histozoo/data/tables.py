@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 
 from histozoo.api.errors import InputError, describe, some
-from histozoo.data.columns import find_columns
+from histozoo.data.columns import find_columns, split_of
+from histozoo.data.images import SUFFIXES
 
 MAX_BYTES = 2_000_000_000
 _HEADER_WITHIN = 50  # lines: room for a title and remarks above the header
@@ -22,6 +23,8 @@ def read_table(path: Path, notes: list[str]) -> pd.DataFrame:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: over the limit of {MAX_BYTES // 10**9} GB for a table.")
     suffix = path.suffix.lower()
+    if suffix in SUFFIXES:
+        raise InputError(f"{path} is one image. Pass a folder of class folders, or a table.")
     try:
         if suffix in (".parquet", ".pq"):
             return from_frame(pd.read_parquet(path, dtype_backend="numpy_nullable"), str(path), notes)
@@ -41,7 +44,7 @@ def from_frame(frame: pd.DataFrame, name: str, notes: list[str]) -> pd.DataFrame
         frame = frame.reset_index()
     header = [str(column) for column in frame.columns]
     cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    return _under_header(list(enumerate([header, *map(_texts, cells)])), name, notes)
+    return _under_header(list(enumerate([header, *map(_texts, cells)])), name, notes, "row")
 
 
 def _texts(cells: Iterable[Any]) -> list[str]:
@@ -85,7 +88,7 @@ def _best_header(lines: Iterable[Line]) -> tuple[int, int]:
     return (max(counts), counts.index(max(counts))) if counts else (0, 0)
 
 
-def _under_header(lines: list[Line], name: str, notes: list[str]) -> pd.DataFrame:
+def _under_header(lines: list[Line], name: str, notes: list[str], unit: str = "line") -> pd.DataFrame:
     lines = [(number, cells) for number, cells in lines if "".join(cells).strip()]
     if not lines:
         raise InputError(f"{name}: the table is empty.")
@@ -98,8 +101,6 @@ def _under_header(lines: list[Line], name: str, notes: list[str]) -> pd.DataFram
     for column, places in found.items():
         if len(places) > 1:
             raise InputError(f"{name}: {len(places)} columns are named {header[places[0]]!r}. Keep one.")
-        if column in ("label", "group") and header[places[0]].lower() != column:
-            notes.append(f"The column {header[places[0]]!r} is taken as the {column}.")
 
     rows = {}
     for number, raw in lines[at + 1 :]:
@@ -109,7 +110,36 @@ def _under_header(lines: list[Line], name: str, notes: list[str]) -> pd.DataFram
                 f"{name}, line {number}: more cells than the header. Quote any that hold commas."
             )
         if cells != header:  # tables pasted together repeat it
-            rows[number] = [cells[places[0]] for places in found.values()]
+            rows[number] = cells[: len(header)]
     if not rows:
         raise InputError(f"{name}: the table has a header and no rows.")
-    return pd.DataFrame(list(rows.values()), index=list(rows), columns=list(found), dtype=object)
+    table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name=unit), dtype=object)
+    return _known_columns(table, header, {column: places[0] for column, places in found.items()}, name, notes)
+
+
+def _known_columns(
+    table: pd.DataFrame, header: list[str], found: dict[str, int], name: str, notes: list[str]
+) -> pd.DataFrame:
+    if "split" not in found:
+        # Under whatever name, train and test are a split: dealing new folds would train on the test.
+        taken = {at for column, at in found.items() if column != "fold"}
+        places = [at for at in table if at not in taken and _is_split(table[at])]
+        if len(places) > 1:
+            raise InputError(
+                f"{name}: {some(header[at] for at in places)} each hold a split. Name one 'split'."
+            )
+        if places:
+            found = {column: at for column, at in found.items() if at != places[0]} | {"split": places[0]}
+    for column, at in found.items():
+        role = "group" if column == "patient" and "group" not in found else column
+        if role in ("label", "group", "split") and header[at].lower() != role:
+            notes.append(f"The column {header[at]!r} is taken as the {role}.")
+    unused = [text for at, text in enumerate(header) if text and at not in found.values()]
+    if unused and not found.keys() & {"group", "patient"}:
+        notes.append(f"Columns not used: {some(unused, 8)}. If one holds the patient, name it 'group'.")
+    return table[list(found.values())].set_axis(list(found), axis=1)
+
+
+def _is_split(cells: pd.Series) -> bool:
+    words = set(cells) - {""}
+    return len(words) <= 12 and None not in (splits := set(map(split_of, words))) and splits > {"train"}

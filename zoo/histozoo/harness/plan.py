@@ -8,8 +8,9 @@ from typing import Any
 from histozoo.api.errors import InputError, describe, some
 from histozoo.api.records import Suite
 from histozoo.data.files import digest
+from histozoo.data.leaks import straddling
 from histozoo.data.samples import Samples
-from histozoo.data.splits import Split, straddling
+from histozoo.data.splits import Split
 from histozoo.engine.extract import Views
 from histozoo.engine.scan import Scan
 from histozoo.harness.features import Source, with_settings

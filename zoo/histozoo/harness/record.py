@@ -1,5 +1,6 @@
 """Score a finished row and write down all that is needed to run it again."""
 
+import os
 import platform
 import shlex
 from datetime import UTC, datetime
@@ -45,9 +46,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         "level": "slide" if outcome.slides else "patch",
         "metric": task.suite.record.metric,
         "data": {
-            "name": "phantom"
-            if task.synthetic
-            else Path(task.settings.get("data") or "DataFrame").resolve().name,
+            "name": "phantom" if task.synthetic else Path(os.path.abspath(task.settings["data"])).name,
             "synthetic": task.synthetic,
             "fingerprint": task.fingerprint,
             "n_samples": len(samples.table),

@@ -46,6 +46,7 @@ class Registry:
         if not found:
             nearest = suggest(name, (entry.record.name for entry in self.of_kind(kind)))
             syntax = " Options are written name:key=value." if ":" in name else ""
+            syntax += " Repeat the flag to name several." if "," in name else ""
             broken = " Some plugins did not load: see `histozoo list`." if self.problems else ""
             raise InputError(f"No {kind.kind} is named {name!r}. {nearest}{hint}{syntax}{broken}")
         return found[0]

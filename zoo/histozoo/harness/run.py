@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 import pandas as pd
 
 from histozoo.api.errors import InputError, suggest
@@ -61,7 +62,8 @@ def run(
     _check_arguments(
         seed, split=(split or "auto", SplitRule), precision=(precision, Precision), device=(device, Device)
     )
-    out = Path(out).expanduser()
+    out, seed = Path(out).expanduser(), int(seed)
+    group_from = getattr(group_from, "pattern", group_from)
     registry = load_plugins()
     chosen = find_one(registry, Suite, suite)
     parts = {"backbone": backbone, "transform": transform, "strategy": strategy, "head": head}
@@ -82,15 +84,9 @@ def run(
     for recipe in resolved:
         check_slides_are_whole(recipe, samples, folds)
         check_values(recipe)
-    typed = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-    settings = {
-        "suite": suite,
-        "data": typed,
-        "split": split,
-        "group_from": group_from,
-        "seed": seed,
-        "device": device,
-    }
+    typed = "DataFrame" if isinstance(data, pd.DataFrame) else data and os.fspath(data)
+    settings: dict[str, Any] = {"suite": suite, "data": typed, "split": split, "group_from": group_from}
+    settings |= {"seed": seed, "device": device}
     task = Task(chosen, samples, scanned, folds, seed, data is None, settings)
     log.info(
         "%s samples, %d classes. %s.", f"{len(samples.table):,}", len(samples.classes), folds.description
@@ -104,14 +100,14 @@ def run(
         with _survive(recipe.recipe, failures):
             row = Row(task, recipe, sources.of(recipe), sources.views(recipe))
             rows.setdefault(row.id, row)
-    if not rows and isinstance(failures[0].error, InputError):
-        raise InputError("\n".join(dict.fromkeys(failure.reason for failure in failures)))
     try:
         _execute(list(rows.values()), out, failures)
     finally:
         board = replace(read_board([out]), failures=failures)
         if board.results:
             board = board.write(out)
+    if not rows.keys() & board.results and all(isinstance(each.error, InputError) for each in failures):
+        raise InputError("\n".join(dict.fromkeys(failure.reason for failure in failures)))
     for failure in failures:
         log.warning("Failed: %s", failure)
     return board
@@ -159,6 +155,8 @@ def _samples(suite: Use[Suite], data: Any, group_from: str | None, out: Path) ->
         data = suite.record.phantom(out / "phantom")
     if isinstance(data, pd.DataFrame):
         return load_samples(data, group_from)
+    if not isinstance(data, str | os.PathLike):
+        raise InputError(f"The data must be a path or a DataFrame, not a {type(data).__name__}.")
     path = Path(data).expanduser()
     if suite.record.read and path.exists():
         root = path if path.is_dir() else path.parent
@@ -169,7 +167,7 @@ def _samples(suite: Use[Suite], data: Any, group_from: str | None, out: Path) ->
 
 
 def _check_arguments(seed: int, **choices: tuple[str, Any]) -> None:
-    if not isinstance(seed, int) or not 0 <= seed < 2**32:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
         raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}.")
     for name, (value, allowed) in choices.items():
         if value not in get_args(allowed):

@@ -79,6 +79,8 @@ def leaderboard(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | 
     paths = [Path(folder).expanduser() for folder in folders]
     for path in paths:
         if not any(find_results(path)):
-            raise InputError(f"{path}: holds no results. Pass the --out folder of a run.")
+            raise InputError(
+                f"{path}: holds no results. Pass the --out folder of a run, not of a merged board."
+            )
     board = read_board(paths)
     return board.write(out) if out and board.results else board

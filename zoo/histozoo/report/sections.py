@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from histozoo.data.files import digest
 from histozoo.report.results import Result
 
 METRICS = {"accuracy": "accuracy", "balanced_accuracy": "balanced acc.", "macro_f1": "macro F1", "auc": "AUC"}
@@ -28,7 +29,14 @@ def flat(result: Result) -> dict[str, Any]:
         }
     line |= {name: result[name] for name in ("level", "protocol", "seed")}
     line |= {"data": result["data"]["name"], "synthetic": result["data"]["synthetic"]}
-    return line | {"split": result["split"]["description"], "hardware": machine(result)}
+    line |= {"split": result["split"]["description"], "table": table_id(result)}
+    return line | {"hardware": machine(result), "finished": result["finished"]}
+
+
+def table_id(result: Result) -> str:
+    """Equal for rows that can be ranked together."""
+    task = [result[name] for name in ("suite", "protocol", "level", "metric")]
+    return digest([task, result["data"]["fingerprint"], result["split"]["fingerprint"]])[:8]
 
 
 def machine(result: Result) -> str:
@@ -36,7 +44,7 @@ def machine(result: Result) -> str:
 
 
 def show(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"
+    return "" if value is None else f"{round(value, 12):.3f}"
 
 
 @dataclass(frozen=True)
@@ -59,16 +67,18 @@ class Section:
     def facts(self) -> list[str]:
         first = self.results[0]
         scored = f"{flat(first)['n_test']:,} test {'slides' if first['level'] == 'slide' else 'patches'}"
+        seeds = ", ".join(map(str, sorted({result["seed"] for result in self.results})))
+        latest = max(result["finished"] for result in self.results)
         return [
             f"Split: {first['split']['description']}.",
             f"Ranked by {self.metric.replace('_', ' ').replace('auc', 'AUC')} on {scored}.",
+            f"Table {table_id(first)}, seed {seeds}, last run {latest[:10]} {latest[11:16]} UTC.",
         ]
 
     @property
     def notes(self) -> list[str]:
-        notes = ["The data is synthetic: these scores say nothing about tissue."] * self.results[0]["data"][
-            "synthetic"
-        ]
+        synthetic = self.results[0]["data"]["synthetic"]
+        notes = ["The data is synthetic: these scores say nothing about tissue."] if synthetic else []
         for result in self.results:
             notes += [*result["data"]["notes"], *result["split"]["notes"], *result["notes"]]
         return list(dict.fromkeys(notes))
@@ -101,15 +111,12 @@ class Section:
 
 
 def sections(results: Iterable[Result]) -> list[Section]:
-    groups: dict[tuple[str, ...], list[Result]] = {}
+    groups: dict[str, list[Result]] = {}
     for result in results:
-        same = (result["suite"], result["protocol"], result["level"], result["metric"])
-        groups.setdefault((*same, result["data"]["fingerprint"], result["split"]["fingerprint"]), []).append(
-            result
-        )
+        groups.setdefault(table_id(result), []).append(result)
 
     def rank(result: Result) -> tuple[float, str]:
         return -(flat(result)[result["metric"]] or 0), result["row"]
 
     found = [Section(sorted(group, key=rank)) for group in groups.values()]
-    return sorted(found, key=lambda section: (section.title, section.facts, section.results[0]["row"]))
+    return sorted(found, key=lambda section: (section.title, section.facts))

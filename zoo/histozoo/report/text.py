@@ -10,7 +10,7 @@ def terminal(sections: Sequence[Section]) -> str:
     blocks = []
     for section in sections:
         header, cells, numeric = section.table()
-        lines = [section.title, " ".join(section.facts), "", *_aligned([header, *cells], numeric, "  "), ""]
+        lines = [section.title, *section.facts, "", *_aligned([header, *cells], numeric, "  "), ""]
         blocks.append("\n".join(map(_printable, [*lines, *section.notes, section.timing])))
     return "\n\n".join(blocks)
 

@@ -1,0 +1,96 @@
+"""Speed figures, never pass marks. Contenders take turns, because shared machines drift."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+FIGURES = defaultdict(list)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--data", type=Path, default=ROOT.parent / "shared" / "data", help="has pcam-1000.csv")
+    parser.addoption("--peer", type=Path, default=ROOT / ".venv-peer/bin/python", help="has TIAToolbox")
+
+
+@pytest.fixture(scope="session")
+def data(request):
+    folder = request.config.getoption("--data").absolute()
+    if not folder.is_dir():
+        pytest.skip(f"no real data in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def peer(request):
+    python = request.config.getoption("--peer").absolute()
+    if not python.exists():
+        pytest.skip(f"no environment for TIAToolbox at {python}")
+    return python
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def forget(shared_cache, tmp_path, monkeypatch):
+    """Empties the named parts of the cache, which otherwise lasts from one benchmark to the next."""
+    monkeypatch.setenv("HISTOZOO_CACHE", str(shared_cache))
+    monkeypatch.chdir(tmp_path)
+
+    def forget(*areas):
+        for area in areas:
+            shutil.rmtree(shared_cache / area, ignore_errors=True)
+
+    return forget
+
+
+@pytest.fixture
+def figure():
+    """Adds one measurement to a line of the closing summary."""
+    return lambda name, value: FIGURES[name].append(value)
+
+
+@pytest.fixture
+def once(benchmark, figure):
+    """Times one call, under a name in the summary."""
+
+    def once(name, function, *arguments, **keywords):
+        benchmark.group = name.partition(":")[0]
+        result = benchmark.pedantic(function, arguments, keywords, rounds=1)
+        figure(f"{name}, s", benchmark.stats["min"])
+        return result
+
+    return once
+
+
+@pytest.fixture
+def process(figure):
+    """Runs a command to its end, and returns its output. `name` records its peak memory."""
+
+    def process(*words, name=None, python=sys.executable):
+        with Path("stdout").open("w") as stdout:
+            child = subprocess.Popen([python, *map(str, words)], stdout=stdout)
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        assert child.returncode == 0
+        if name:
+            figure(f"{name}, peak MB", usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+        return Path("stdout").read_text()
+
+    return process
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("figures: median (each run)")
+    for name, values in sorted(FIGURES.items()):
+        runs = " ".join(f"{value:.4g}" for value in values)
+        terminalreporter.line(f"{name:<62}{median(values):>9.4g}  ({runs})")

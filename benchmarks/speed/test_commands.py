@@ -1,0 +1,65 @@
+"""Whole processes: the probe beside TIAToolbox, and the commands that should feel instant."""
+
+import json
+from itertools import product
+from pathlib import Path
+
+import pytest
+
+import histozoo
+
+RUN = ("-m", "histozoo", "run", "classify")
+CONTENDERS = list(product(["auto", "fp32"], ["histozoo", "TIAToolbox"]))
+
+
+@pytest.fixture
+def probe(data, process):
+    """pcam-1000.csv with ResNet-50. It runs once here, so that weights, graph and features are cached."""
+    words = (*RUN, "--data", data / "pcam-1000.csv", "-b", "resnet50")
+    process(*words, "--out", "warm")
+    return words
+
+
+@pytest.mark.parametrize(("precision", "who"), CONTENDERS)
+@pytest.mark.parametrize("turn", range(3))
+def test_probe(turn, precision, who, request, data, probe, forget, once, process, figure):
+    used = precision if precision == "fp32" else histozoo.leaderboard("warm").to_pandas()["precision"][0]
+    name = f"probe: {who} {used}"
+    if who == "histozoo":
+        forget("features")
+        once(name, process, *probe, "--precision", precision, name=name)
+        figure(f"{name}, AUC", histozoo.leaderboard("histozoo-results").to_pandas()["auc"][0])
+    else:
+        words = Path(__file__).with_name("peer_tiatoolbox.py"), data / "pcam-1000.csv", used
+        output = once(name, process, *words, name=name, python=request.getfixturevalue("peer"))
+        report = json.loads(output.splitlines()[-1])
+        figure(f"{name}, AUC", report["auc"])
+        figure(f"{name}, s of imports", report["import_seconds"])
+
+
+@pytest.mark.parametrize("turn", range(3))
+def test_very_first_run(turn, probe, forget, once, process):
+    forget("features", "graphs")
+    once("probe: histozoo, first run", process, *probe, name="probe: histozoo, first run")
+
+
+@pytest.mark.parametrize("turn", range(3))
+def test_probe_in_python(turn, data, probe, forget, once):
+    forget("features")
+    once("probe: histozoo.run", histozoo.run, "classify", data / "pcam-1000.csv", backbone="resnet50")
+
+
+@pytest.mark.parametrize("head", ["linear-svm", "rbf-svm", "knn"])
+def test_another_head(head, probe, once, process):
+    once("commands: another head", process, *probe, "--head", head)
+
+
+@pytest.mark.parametrize("word", ["--help", "list"])
+@pytest.mark.parametrize("turn", range(5))
+def test_instant(turn, word, once, process):
+    once(f"commands: {word}", process, "-m", "histozoo", word)
+
+
+def test_demo(forget, once, process):
+    forget("features", "graphs")
+    once("commands: demo, first run", process, "-m", "histozoo", "demo")

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Runs every published row again, from a cold cache.  Usage: rebuild.sh [DATA_FOLDER]
+set -euo pipefail
+boards="$(cd "$(dirname "$0")" && pwd)"
+cd "${1:-$boards/../../shared/data}"
+HISTOZOO_CACHE="$(mktemp -d)"
+export HISTOZOO_CACHE
+trap 'rm -rf "$HISTOZOO_CACHE"' EXIT
+
+grid=(-b colour -b lbp -b resnet18 -b resnet50 -b facebook/dinov2-small
+      --head logistic --head linear-svm --head rbf-svm --head knn)
+board() {
+    rm -rf "${boards:?}/$1"
+    histozoo run classify "${grid[@]}" --out "$boards/$1" "${@:2}"
+}
+board kather2016-unseen-slides --data kather2016.csv
+board kather2016-random-tiles --data kather2016.csv --split random
+board pcam-1000 --data pcam-1000.csv

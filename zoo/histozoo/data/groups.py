@@ -1,0 +1,60 @@
+"""Who each patch is from. A patient under two names would lie on both sides of a split."""
+
+import re
+
+import pandas as pd
+
+from histozoo.api.errors import InputError
+from histozoo.data.cells import MISSING, refuse
+from histozoo.data.columns import split_of
+
+
+def with_groups(table: pd.DataFrame, group_from: str | None, source: str, notes: list[str]) -> pd.DataFrame:
+    """Settles `group` from the paths, its own column or the patient's, and checks `slide`."""
+    if group_from:
+        table = table.assign(group=_from_paths(table, group_from, source))
+        first = table.loc[table["id"] == min(table["id"])].iloc[0]
+        notes.append(f"Groups come from the paths: {first['id']} is in {first['group']!r}.")
+    for column in table.columns.intersection(["group", "patient", "slide"]):
+        table[column] = _one_spelling(table, column, source, notes)
+    if "patient" not in table:
+        return table
+    if "group" not in table:
+        return table.rename(columns={"patient": "group"})
+    # In clinical sheets, "group" is as often the study arm or the batch.
+    parted = table["group"] != table.groupby("patient")["group"].transform("first")
+    why = "is in two groups, and groups are what folds keep whole. Rename or remove one of those columns."
+    refuse(table, parted, source, "patient", why)
+    return table.drop(columns="patient")
+
+
+def _one_spelling(table: pd.DataFrame, column: str, source: str, notes: list[str]) -> pd.Series:
+    """`7.0` beside `7`, and a patient's `p1` beside `P1`, are one name. `007` and `NA` are names too."""
+    cells = table[column]
+    unknown = (cells == "") | (cells.str.lower().isin(MISSING) & (cells != "NA"))
+    refuse(table, unknown, source, column, "is empty. Fill it in.")
+    names = sorted(cells.unique())
+    if "NA" in names:
+        notes.append(f"'NA' is taken as the name of one {column}. If it means unknown, fill those in.")
+    first: dict[str, str] = {}
+    keys = {
+        name: re.sub(r"^(\d+)\.0$", r"\1", name if column == "slide" else name.casefold()) for name in names
+    }
+    return cells.map({name: first.setdefault(key, name) for name, key in keys.items()}).astype(object)
+
+
+def _from_paths(table: pd.DataFrame, regex: str, source: str) -> pd.Series:
+    try:
+        pattern = re.compile(regex)
+    except re.error as error:
+        raise InputError(f"--group-from {regex!r} is no regular expression: {error}.") from None
+    part = "group" if "group" in pattern.groupindex else min(pattern.groups, 1)
+
+    def group(path: str, label: str) -> str:
+        """Without any class or split folder that the match took in: a patient can be in several."""
+        *folders, last = (((match := pattern.search(path)) and match[part]) or "").split("/")
+        return "/".join([*(name for name in folders if name != label and not split_of(name)), last])
+
+    groups = pd.Series(list(map(group, table["id"], table["label"])), index=table.index, dtype=object)
+    refuse(table, groups == "", source, "id", f"does not match --group-from '{regex}'.")
+    return groups

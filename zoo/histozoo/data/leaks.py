@@ -1,0 +1,87 @@
+"""Checks on a split: what lies on both sides of it, and what is missing from one."""
+
+import numpy as np
+import pandas as pd
+
+from histozoo.api.contracts import Array
+from histozoo.api.errors import InputError, count, some
+from histozoo.data.images import is_blank, read_image
+from histozoo.data.samples import Samples, class_order
+
+
+def number_pictures(samples: Samples, digests: Array) -> Array:
+    """Equal numbers for equal pictures. Blank tiles each get their own: they carry nothing to leak."""
+    _, first, numbers, counts = np.unique(digests, return_index=True, return_inverse=True, return_counts=True)
+    paths = samples.column("path")
+    blank = [number for number in np.flatnonzero(counts > 1) if is_blank(read_image(paths[first[number]]))]
+    return np.where(np.isin(numbers, blank), len(numbers) + np.arange(len(numbers)), numbers)
+
+
+def straddling(keys: Array, sides: Array) -> list[object]:
+    """The keys that occur on more than one side."""
+    pairs = pd.DataFrame({"key": keys, "side": sides}).drop_duplicates()
+    return list(pairs.loc[pairs["key"].duplicated(), "key"].unique())
+
+
+def check_copies(samples: Samples, pictures: Array, sides: Array, notes: list[str]) -> None:
+    def name_files(picture: object, marks: Array) -> str:
+        one_each = dict(
+            zip(marks[pictures == picture], samples.column("id")[pictures == picture], strict=True)
+        )
+        return " and ".join(f"{name} ({mark})" for mark, name in one_each.items())
+
+    if shared := straddling(pictures, sides):
+        raise InputError(
+            f"{samples.source}: the split has {count(len(shared), 'picture')} on both sides. "
+            "Keep one copy of each:\n  " + "\n  ".join(name_files(picture, sides) for picture in shared[:20])
+        )
+    if copies := len(pictures) - len(np.unique(pictures)):
+        notes.append(f"Exact copies of other images: {copies:,}. None is parted from its original.")
+    if disputed := straddling(pictures, labels := samples.column("label")):
+        example = name_files(disputed[0], labels)
+        notes.append(f"Copies disagree on the label of {count(len(disputed), 'picture')}, such as {example}.")
+
+
+def describe_groups(samples: Samples, word: str | None, sides: Array, ignored: bool, notes: list[str]) -> str:
+    """`word` is the column that says what to keep whole."""
+    if word != "group":
+        notes.append(
+            f"No groups are known, so {'slides' if word else 'patches'} of one patient may lie on both sides "
+            "and flatter the scores. Give a group column, or --group-from."
+        )
+    if not word:
+        return "no groups known"
+    groups = samples.column(word)
+    if not (parted := straddling(groups, sides)):
+        return f"{len(set(groups)):,} {word}s, each kept whole"
+    notes.append(
+        f"The split parts {count(len(parted), word)} ({some(parted, 3)}), "
+        f"so these scores do not tell how unseen {word}s would fare."
+    )
+    return f"{word}s ignored" if ignored else f"{count(len(parted), word)} on both sides"
+
+
+def check_classes(
+    source: str, labels: Array, training: dict[str, Array], units: Array, notes: list[str]
+) -> None:
+    """`training` has each fold's rows."""
+    classes = class_order(labels)
+    trained = {fold: set(labels[rows]) - {""} for fold, rows in training.items()}
+    absent = {name: folds for name in classes if (folds := [at for at in trained if name not in trained[at]])}
+    lonely = [name for name in absent if len(set(units[labels == name])) == 1]
+    if len(lonely) == len(classes):
+        raise InputError(
+            f"{source}: each class ({some(classes, 3)}) lies within one group, so none can be both learnt and "
+            "tested. Groups should be patients, and labels classes."
+        )
+    for fold, names in trained.items():
+        if len(names) < 2:
+            raise InputError(
+                f"{source}: fold {fold} would train on {count(len(names), 'class', 'classes')}. "
+                "Each class needs samples from two groups, or on both sides of a given split."
+            )
+    for name in list(absent)[:5]:
+        why = "occurs in one group only, so it " if name in lonely else ""
+        notes.append(f"Class {name!r} {why}is missing from training in fold {some(absent[name])}.")
+    if rest := list(absent)[5:]:
+        notes.append(f"Also missing from some training fold: {some(rest, 20)}.")
