@@ -120,6 +120,15 @@ def test_a_transformers_classifier_gives_its_class_token_not_a_random_pooler(tmp
     assert in_torch(tmp_path, size_px=48).shape == (3, 16)
 
 
+def test_a_transformers_model_takes_a_weights_file(tmp_path):
+    saved(transformers.ViTModel(transformers.ViTConfig(**VIT)), tmp_path / "first")
+    model, pixels = saved(transformers.ViTModel(transformers.ViTConfig(**VIT)), tmp_path / "second")
+    torch.save(model.state_dict(), tmp_path / "second/state.pt")
+    for name in ("model.safetensors", "state.pt"):
+        features = in_torch(tmp_path / "first", weights=tmp_path / "second" / name)
+        close(features, model(pixels).last_hidden_state[:, 0])
+
+
 def test_transformers_registers_are_no_patches(tmp_path):
     config = transformers.Dinov2WithRegistersConfig(**VIT, num_register_tokens=4)
     model, pixels = saved(transformers.Dinov2WithRegistersModel(config), tmp_path)

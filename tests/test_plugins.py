@@ -1,4 +1,7 @@
 import json
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -33,7 +36,7 @@ def slides(root):
         for x in range(6):
             label = "b" if slide % 2 and x in (2, 3) else "a"
             save(root / f"{slide}_{x}.png", noisy(COLOURS[label], len(rows)))
-            rows.append([f"{slide}_{x}.png", label, f"A.{slide}.svs", ["neg", "pos"][slide % 2], x, 0])
+            rows.append([f"{slide}_{x}.png", label, f"A.{slide}.svs", ["normal", "Tumour"][slide % 2], x, 0])
     return pd.DataFrame(rows, columns=["path", "label", "slide", "slide_label", "x", "y"])
 
 
@@ -107,7 +110,7 @@ def test_an_aggregator_gets_unlabelled_patches_too(toys, root, slides):
     result, predictions = only_row(board)
     assert toys.SEEN == [6] * 10
     assert result["scores"]["patch"]["test"]["n"] == 30
-    assert list(predictions) == ["id", "split", "fold", "draw", "label", "predicted", "p_neg", "p_pos"]
+    assert list(predictions) == ["id", "split", "fold", "draw", "label", "predicted", "p_normal", "p_Tumour"]
     assert accuracy(result, "slide") == 1
 
 
@@ -127,7 +130,7 @@ def test_a_fitted_corrector_learns_from_out_of_fold_predictions(toys, root):
     tested = only_row(board)[1].groupby("fold")["id"].agg(set)
     for (predictions, labels), held in zip(toys.SEEN, tested, strict=True):
         assert set(predictions.table["id"]) == set(table["path"]) - held
-        assert np.mean(predictions.predicted == labels) < 0.8
+        assert np.mean(predictions.probabilities.argmax(axis=1) == labels) < 0.8
 
 
 def test_a_strategy_gets_validation_data_but_no_labels_of_what_it_predicts(toys, root):
@@ -155,6 +158,17 @@ def test_a_head_gets_what_it_asks_for_and_views_keep_their_fold(toys, root):
     for fit, check in given["inner_folds"]:
         assert len(fit) + len(check) == len(given["X"])
         assert not set(given["sites"][fit]) & set(given["sites"][check])
+
+
+def test_a_scikit_learn_search_gets_the_inner_folds(toys, table):
+    only_row(histozoo.run("classify", table, backbone="colour", head="search"))
+    assert len(toys.SEEN) == 5 * 3
+    assert set(toys.SEEN) == {4, 8}  # whole patients of four patches
+
+
+def test_no_estimator_outlives_its_fold(toys, table):
+    only_row(histozoo.run("classify", table, backbone="colour", head="hoarder"))
+    assert not hasattr(toys.hoarder(), "estimators_")
 
 
 def test_a_plain_head_is_seeded(toys, table):
@@ -193,6 +207,7 @@ def test_what_cannot_run_is_refused_while_planning(toys, table, tmp_path, recipe
         ("def histozoo_heads(): return []", "no function marked"),
         (plugin("x").replace("_backbones", "_backbone"), "Did you mean 'histozoo_backbones'"),
         (plugin("x").replace("_backbones", "_heads"), "must return a list of histozoo.Head"),
+        (plugin("x").replace("return [", "["), "must return a list"),
         (plugin("x").replace("return [", "return [1 / 0, "), "ZeroDivisionError"),
     ],
 )
@@ -238,3 +253,20 @@ def test_editing_a_plugin_outdates_its_rows_and_features_but_a_comment_does_not(
     assert accuracies(plugin("mine")) == [1]
     assert accuracies(plugin("mine") + "    # a remark\n") == [1]
     assert accuracies(plugin("mine", "[0.0]")) == [0.5, 1]
+    assert "with other code or weights" in str(histozoo.leaderboard("histozoo-results"))
+
+
+def test_editing_a_module_beside_a_plugin_outdates_it_too(install, table, tmp_path):
+    for gain in (1, 0):
+        (tmp_path / "site" / "my_gain.py").write_text(f"GAIN = {gain}")
+        sys.modules.pop("my_gain", None)
+        install("mine", "    import my_gain" + plugin("mine", "my_gain.GAIN * image.mean(axis=(0, 1))"))
+        board = histozoo.run("classify", table, backbone="mine")
+    assert board.to_pandas()["accuracy"].tolist() == [1, 0.5]
+
+
+def test_code_edited_after_its_import_does_not_run_under_the_new_digest(toys, table):
+    time.sleep(0.02)  # file clocks are coarse
+    Path(toys.__file__).write_text(Path(toys.__file__).read_text().replace("gain *", "0 *"))
+    with pytest.raises(InputError, match="edited after it was imported"):
+        histozoo.run("classify", table, backbone="mean-colour")

@@ -141,7 +141,7 @@ def test_a_class_of_one_group_is_named_and_shifts_no_column(root):
 
 
 def test_patients_taken_for_classes_are_refused(root):
-    with pytest.raises(InputError, match="each class .* lies within one group"):
+    with pytest.raises(InputError, match=r"each class .* lies within one group"):
         run(root, cohort(root).assign(label=lambda table: table["group"]))
 
 

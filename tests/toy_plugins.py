@@ -1,6 +1,7 @@
 """One plugin of each kind, written as an outsider would. Tests install it as the distribution `toys`."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,23 @@ def select(k: int = 2):
     return SelectKBest(k=k)
 
 
+def search():
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.neighbors import KNeighborsClassifier
+
+    def watch(model, X, y):
+        SEEN.append(len(X))
+        return model.score(X, y)
+
+    return GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1]}, scoring=watch)
+
+
+@cache
+def hoarder():
+    """The same estimator every time, which keeps the trees that it has."""
+    return forest().set_params(warm_start=True)
+
+
 class Curious:
     """A head that asks for everything."""
 
@@ -130,17 +148,14 @@ class Bag:
         self.model = LogisticRegression().fit([slide.features.max(axis=0) for slide in slides], labels)
 
     def aggregate(self, slide, classes):
-        known = dict(
-            zip(self.model.classes_, self.model.predict_proba([slide.features.max(axis=0)])[0], strict=True)
-        )
-        return [known[name] for name in classes]
+        return self.model.predict_proba([slide.features.max(axis=0)])[0]
 
 
 class Worst:
     def aggregate(self, slide, classes):
         SEEN.append(len(slide.table))
         chance = slide.probabilities[:, -1].max()
-        return [1 - chance, chance]
+        return {classes[1]: chance, classes[0]: 1 - chance}
 
 
 def read_listing(data: Path, name: str = "listing.txt"):
@@ -173,6 +188,7 @@ def histozoo_strategies():
 @histozoo.hookimpl
 def histozoo_heads():
     makers = {"forest": forest, "ridge": ridge, "select": select, "curious": Curious}
+    makers |= {"search": search, "hoarder": hoarder}
     return [histozoo.Head(name, make) for name, make in makers.items()]
 
 

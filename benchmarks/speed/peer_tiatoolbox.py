@@ -1,6 +1,6 @@
 """The probe job in TIAToolbox at its best. It runs in the peer's own environment.
 
-    python peer_tiatoolbox.py TABLE fp32|bf16
+    python peer_tiatoolbox.py TABLE MODEL_FOLDER fp32|bf16
 
 Its best: a channels-last timm model, batch 8, no loader workers, and autocast where bf16 is native.
 The head is one untuned logistic regression. Prints the test AUC and the seconds spent on imports.
@@ -28,13 +28,13 @@ from tiatoolbox.models.engine.deep_feature_extractor import DeepFeatureExtractor
 from tiatoolbox.models.models_abc import ModelABC
 
 import_seconds = time.perf_counter() - began
-table_path, precision = Path(sys.argv[1]), sys.argv[2]
+table_path, weights, precision = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
 
 
 class ResNet50(ModelABC):
     def __init__(self):
         super().__init__()
-        network = timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0)
+        network = timm.create_model(f"local-dir:{weights}", pretrained=True, num_classes=0)
         self.network = network.eval().to(memory_format=torch.channels_last)
         self.mean, self.std = (
             255 * torch.tensor(network.pretrained_cfg[name]).view(1, 3, 1, 1) for name in ("mean", "std")

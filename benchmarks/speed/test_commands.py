@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import histozoo
+from histozoo.engine.weights import find_model
 
 RUN = ("-m", "histozoo", "run", "classify")
 CONTENDERS = list(product(["auto", "fp32"], ["histozoo", "TIAToolbox"]))
@@ -30,7 +31,8 @@ def test_probe(turn, precision, who, request, data, probe, forget, once, process
         once(name, process, *probe, "--precision", precision, name=name)
         figure(f"{name}, AUC", histozoo.leaderboard("histozoo-results").to_pandas()["auc"][0])
     else:
-        words = Path(__file__).with_name("peer_tiatoolbox.py"), data / "pcam-1000.csv", used
+        weights = find_model("timm/resnet50.a1_in1k").folder  # so that the peer waits for no hub either
+        words = Path(__file__).with_name("peer_tiatoolbox.py"), data / "pcam-1000.csv", weights, used
         output = once(name, process, *words, name=name, python=request.getfixturevalue("peer"))
         report = json.loads(output.splitlines()[-1])
         figure(f"{name}, AUC", report["auc"])

@@ -97,17 +97,20 @@ class StrategyModel(Protocol):
 
 
 class CorrectorModel(Protocol):
-    """May add `fit(predictions, labels)`, which gets held-out predictions and class names."""
+    """May add `fit(predictions, labels)`, which gets held-out predictions.
+
+    `labels` are positions in `predictions.classes`, and -1 where a patch has none of them.
+    """
 
     def correct(self, predictions: Predictions) -> Predictions:
         """Gets one slide at a time, where the samples have slides."""
 
 
 class AggregatorModel(Protocol):
-    """May add `fit(slides, labels)`, which gets one `Predictions` and one class name a slide."""
+    """May add `fit(slides, labels)`, with one `Predictions` and one position in `classes` a slide."""
 
     def aggregate(self, slide: Predictions, classes: tuple[str, ...]) -> Array:
-        """The slide's probability for each of the slide-level `classes`."""
+        """The slide's probability for each of the slide-level `classes`, in order or by name."""
 
 
 def offer(function: Callable[..., Any], **extras: Any) -> dict[str, Any]:

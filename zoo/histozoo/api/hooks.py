@@ -1,13 +1,37 @@
 """The seven hooks. Each returns cheap records and imports nothing heavy."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar, overload
 
 import pluggy
 
 from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Strategy, Suite, Transform
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Marker:
+    """pluggy's marker, which also notes when each plugin was imported, to tell later edits by."""
+
+    def __init__(self) -> None:
+        self.imported: dict[str, float] = {}
+
+    @overload
+    def __call__(self, function: F) -> F: ...
+    @overload
+    def __call__(self, **options: Any) -> Callable[[F], F]: ...
+
+    def __call__(self, function: Any = None, **options: Any) -> Any:
+        if function is None:
+            return partial(self, **options)
+        self.imported[function.__module__] = time.time()
+        return pluggy.HookimplMarker("histozoo")(function, **options)
+
+
 hookspec = pluggy.HookspecMarker("histozoo")
-hookimpl = pluggy.HookimplMarker("histozoo")
+hookimpl = _Marker()
 
 
 @hookspec

@@ -27,6 +27,14 @@ class Record:
     summary: str = ""
 
     def __post_init__(self) -> None:
+        for name in vars(self).keys() & {"make", "function", "network", "read"}:
+            value = getattr(self, name)
+            if value is not None and (not callable(value) or hasattr(type(value), "named_parameters")):
+                raise TypeError(
+                    f"{self.kind} {self.name!r} was given an object; give a function that builds it"
+                )
+            if name == "function" and isinstance(value, type):
+                raise TypeError(f"{self.kind} {self.name!r} takes a function of an image, not a class")
         for name in vars(self).keys() & {"needs", "adds", "untrained", "pretraining"}:
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, (value,))
@@ -62,6 +70,10 @@ class Backbone(Record):
         super().__post_init__()
         if sum(part is not None for part in (self.source, self.network, self.function)) != 1:
             raise TypeError(f"backbone {self.name!r} needs exactly one of source, network and function")
+        if self.function and any(getattr(self, name) not in (None, "default") for name in NETWORK_SETTINGS):
+            raise TypeError(
+                f"backbone {self.name!r} is a function, and gets the image as it is: no size_px etc."
+            )
         if self.network and not (self.size_px and self.mean and self.std):
             raise TypeError(f"backbone {self.name!r} needs size_px, mean and std beside its network")
 

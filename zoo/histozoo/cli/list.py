@@ -30,7 +30,9 @@ def list_plugins(kind: str | None, as_json: bool) -> None:
             click.echo(f"  {plugin['name']:<{width}}  {plugin['summary']}{origin}".rstrip())
             shared = NETWORK_SETTINGS if plugin["options"].keys() >= set(NETWORK_SETTINGS) else ()
             own = [(key, value) for key, value in plugin["options"].items() if key not in shared]
-            if options := ", ".join(key if value is None else f"{key}={value}" for key, value in own):
+            if options := ", ".join(
+                f"{key}={value}" if isinstance(value, str | int | float) else key for key, value in own
+            ):
                 click.secho(f"  {'':<{width}}  options: {options}", dim=True)
         if each == "backbones":
             click.echo("  Also any timm or transformers vision model, by hub id or folder.")

@@ -71,8 +71,8 @@ def check_classes(
     lonely = [name for name in absent if len(set(units[labels == name])) == 1]
     if len(lonely) == len(classes):
         raise InputError(
-            f"{source}: each class ({some(classes, 3)}) lies within one group, so none can be both learnt and "
-            "tested. Groups should be patients, and labels classes."
+            f"{source}: each class ({some(classes, 3)}) lies within one group, so none can be both "
+            "learnt and tested. Groups should be patients, and labels classes."
         )
     for fold, names in trained.items():
         if len(names) < 2:

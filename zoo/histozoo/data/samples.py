@@ -1,7 +1,7 @@
 """The one table of samples that every source yields."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +50,11 @@ class Samples:
 
 def class_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names) - {""}, key=natural_key))
+
+
+def positions(names: Sequence[str] | Array, classes: Sequence[str]) -> Array:
+    """Where each name stands among the classes; -1 if it is none of them."""
+    return pd.Index(classes, dtype=object).get_indexer(pd.Index(names, dtype=object))
 
 
 def load_samples(

@@ -14,7 +14,7 @@ from histozoo.data.columns import natural_key
 from histozoo.data.files import digest
 from histozoo.data.folds import deal, link
 from histozoo.data.leaks import check_classes, check_copies, describe_groups, number_pictures
-from histozoo.data.samples import Samples, class_order
+from histozoo.data.samples import Samples, class_order, positions
 
 N_FOLDS = 5
 
@@ -67,7 +67,7 @@ def make_split(samples: Samples, digests: Array, rule: SplitRule = "auto", seed:
         elif external.all():
             raise InputError(f"{samples.source}: every sample is external, so none is left to train on.")
         else:
-            strata = pd.Index(class_order(labels)).get_indexer(labels[~external])
+            strata = positions(labels[~external], class_order(labels))
             sides[~external] = deal(units[~external], strata, N_FOLDS, seed).astype(str).astype(object)
             how = "{} random stratified folds" if rule == "random" else "{} stratified folds"
         folds = _cross_validation(samples, sides, external)

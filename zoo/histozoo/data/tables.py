@@ -98,7 +98,7 @@ def _under_header(lines: list[Line], name: str, notes: list[str], unit: str = "l
     for column in ("path", "slide_label" if "slide_label" in found else "label"):
         if column not in found:
             raise InputError(f"{name}: no {column!r} column. Its header is: {some(header, 12)}.")
-    for column, places in found.items():
+    for places in found.values():
         if len(places) > 1:
             raise InputError(f"{name}: {len(places)} columns are named {header[places[0]]!r}. Keep one.")
 

@@ -35,6 +35,8 @@ def check_settings(record: Backbone) -> None:
         raise InputError(f"{record.name}: size_px must lie between 1 and {_MAX_SIZE_PX}.")
     if any(len(values) not in (1, 3) for values in (record.mean, record.std) if values):
         raise InputError(f"{record.name}: mean and std take one number or three, as in 0.5/0.5/0.5.")
+    if max(record.mean or [0]) > 1:
+        raise InputError(f"{record.name}: mean and std are for pixels from 0 to 1. Divide them by 255.")
 
 
 def choose_stages(stages: str, count: int) -> list[int]:

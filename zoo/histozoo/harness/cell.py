@@ -14,12 +14,13 @@ import pandas as pd
 from histozoo.api.contracts import Array, InnerFolds, Predictions, Training, offer
 from histozoo.api.errors import InputError
 from histozoo.data.folds import inner_folds
-from histozoo.data.samples import class_order
+from histozoo.data.samples import positions
 from histozoo.data.splits import Fold
 from histozoo.harness.heads import HeadChain
 from histozoo.harness.patches import Subset
 from histozoo.harness.plan import Row
-from histozoo.harness.predictions import apply_corrector, by_slide, checked, take, widen
+from histozoo.harness.predictions import apply_corrector, checked, take, widen
+from histozoo.harness.slides import SlideScorer
 from histozoo.report.predictions import prediction_table
 
 
@@ -38,7 +39,7 @@ class Cell:
         samples, untrained = row.task.samples, row.task.suite.record.untrained
         self.classes = tuple(name for name in samples.classes if name not in untrained)
         self.names = samples.column("label")
-        self.labels = pd.Index(self.classes, dtype=object).get_indexer(self.names)  # -1: not for training
+        self.labels = positions(self.names, self.classes)  # -1: not for training
         self.outcome = Outcome()
         self.outcome.seconds["read"] = row.task.scan.seconds
         self.columns: list[slice] = []
@@ -68,10 +69,9 @@ class Cell:
         self.outcome.seconds[name] += time.perf_counter() - began
 
     def _run_fold(self, fold: Fold) -> None:
-        recipe, details = (
-            self.recipe,
-            {"fold": fold.name, "n_train": int((self.labels[fold.train] >= 0).sum())},
-        )
+        recipe, seed = self.recipe, self.task.seed
+        n_train = int((self.labels[fold.train] >= 0).sum()) if recipe.strategy else len(fold.train)
+        details = {"fold": fold.name, "n_train": n_train}
         correctors = [use.make() for use in recipe.correctors]
         aggregator = recipe.aggregator.make() if recipe.aggregator else None
         folder = self.folder / str(self.task.split.folds.index(fold))
@@ -93,18 +93,22 @@ class Cell:
                 parts = {split: widen(part, use.record.adds) for split, part in parts.items()}
                 if hasattr(corrector, "fit"):
                     own = take(parts["fit"], np.arange(len(rows)))
-                    corrector.fit(own, self.names[rows], **offer(corrector.fit, seed=self.task.seed))
+                    corrector.fit(
+                        own, positions(self.names[rows], own.classes), **offer(corrector.fit, seed=seed)
+                    )
                 parts = {
                     split: apply_corrector(corrector, use.record.name, part) for split, part in parts.items()
                 }
                 details |= _details(use.record.name, corrector)
-        if aggregator and recipe.aggregator:
+        if aggregator:
             with self._phase("aggregate"):
+                scorer = SlideScorer(aggregator, recipe.recipe.aggregator, self.task.samples.slide_labels)
                 if hasattr(aggregator, "fit"):
-                    self._fit_aggregator(aggregator, parts["fit"], rows)
-                    details |= _details(recipe.aggregator.record.name, aggregator)
-                for split in fold.held_out:
-                    self.outcome.slides.append(self._aggregate(aggregator, parts[split], split, fold.name))
+                    scorer.fit(parts["fit"], self.task.split.units[rows], seed)
+                self.outcome.slides += [
+                    scorer.predict(parts[split], split, fold.name) for split in fold.held_out
+                ]
+                details |= _details("aggregator", aggregator)
         if model:
             for split, rows in fold.held_out.items():
                 self.outcome.patches.append(
@@ -182,31 +186,6 @@ class Cell:
             part = self._predict(self._fit(rows[fit], None, folder / f"inner-{number}", {}), rows[check])
             probabilities[check], predicted[check] = part.probabilities, part.predicted
         return replace(whole, classes=self.classes, probabilities=probabilities, predicted=predicted)
-
-    def _fit_aggregator(self, aggregator: Any, patches: Predictions, rows: Array) -> None:
-        known, seed = self.task.samples.slide_labels, self.task.seed
-        slides = {name: within for name, within in by_slide(patches.table).items() if name in known}
-        classes, labels = (
-            class_order(known.values()),
-            np.array([known[name] for name in slides], dtype=object),
-        )
-        units = self.task.split.units[rows[[within[0] for within in slides.values()]]]
-        inner = inner_folds(units, pd.Index(classes, dtype=object).get_indexer(labels), seed)
-        extras = offer(aggregator.fit, classes=classes, inner_folds=inner, seed=seed)
-        aggregator.fit([take(patches, within) for within in slides.values()], labels, **extras)
-
-    def _aggregate(self, aggregator: Any, patches: Predictions, split: str, fold: str) -> pd.DataFrame:
-        known, slides = self.task.samples.slide_labels, by_slide(patches.table)
-        classes, name = class_order(known.values()), self.recipe.recipe.aggregator
-        scores = [aggregator.aggregate(take(patches, within), classes) for within in slides.values()]
-        probabilities = checked(scores, (len(slides), len(classes)), name)
-        first = patches.table.iloc[[within[0] for within in slides.values()]]
-        table = first.filter(["group", "site"]).assign(id=list(slides)).reset_index(drop=True)
-        predicted = np.array(classes, dtype=object)[probabilities.argmax(axis=1)]
-        whole = Predictions(table, classes, probabilities, predicted, np.full(len(slides), "", dtype=object))
-        return prediction_table(
-            whole, np.array([known.get(name, "") for name in slides], dtype=object), split, fold
-        )
 
 
 def _details(name: str, fitted: Any) -> dict[str, Any]:

@@ -2,49 +2,51 @@
 
 import ast
 import sys
+import time
 from collections.abc import Iterator
+from importlib.metadata import EntryPoint
 from importlib.util import resolve_name
 from pathlib import Path
 
+from histozoo.api.hooks import hookimpl
 from histozoo.data.files import digest
 
-_known: dict[str, tuple[object, str]] = {}
 
+def code_digest(point: EntryPoint) -> str | None:
+    """Of the plugin's module and all of its own that it imports, however lazily. Comments don't count.
 
-def code_digest(module: str) -> str:
-    """Of the module and all that it imports, however lazily, from its own package. Comments don't count.
-
-    It is taken once an import: in a notebook, an edited file is not yet the code that runs.
+    None if one was edited since the import, as in a notebook: the files are then not the code that runs.
     """
-    spec = sys.modules[module].__spec__
-    if module not in _known or _known[module][0] is not spec:
-        _known[module] = spec, _read(module)
-    return _known[module][1]
-
-
-def _read(module: str) -> str:
-    top = module.partition(".")[0]
-    file = getattr(sys.modules[module], "__file__", None)
-    if not file or not file.endswith(".py"):
+    file = Path(getattr(sys.modules[point.module], "__file__", None) or "")
+    if file.suffix != ".py":
         return ""
-    root = Path(file).parents[module.count(".") + (Path(file).stem == "__init__")]
+    root = file.parents[point.module.count(".") + (file.stem == "__init__")]
     sources: dict[str, str] = {}
-    queue = [module]
+    own, queue = _own_packages(point, root), [point.module]
     while queue:
         name = queue.pop()
         base = root.joinpath(*name.split("."))
-        path = next(
-            (path for path in (base / "__init__.py", base.with_suffix(".py")) if path.is_file()), None
-        )
-        if name in sources or name.partition(".")[0] != top or not path:
+        if name in sources or name.partition(".")[0] not in own:
             continue
-        try:
-            tree = ast.parse(path.read_bytes())
-        except SyntaxError:
-            continue  # it cannot have computed anything
-        sources[name] = ast.unparse(tree)
-        queue += _imports(tree, name if path.stem == "__init__" else name.rpartition(".")[0])
+        for path in [path for path in (base / "__init__.py", base.with_suffix(".py")) if path.is_file()][:1]:
+            if hookimpl.imported.get(point.module, float("inf")) < path.stat().st_mtime <= time.time():
+                return None
+            try:
+                tree = ast.parse(path.read_bytes())
+            except SyntaxError:
+                continue  # it cannot have computed anything
+            sources[name] = ast.unparse(tree)
+            queue += _imports(tree, name if path.stem == "__init__" else name.rpartition(".")[0])
     return digest(sources)
+
+
+def _own_packages(point: EntryPoint, root: Path) -> set[str]:
+    """What its distribution installed, or for an editable install, all that lies beside it."""
+    if point.dist and Path(str(point.dist.locate_file(""))).resolve() == root.resolve() and point.dist.files:
+        names = {file.parts[0] for file in point.dist.files}
+    else:
+        names = {path.name for path in root.iterdir()}
+    return {name.removesuffix(".py") for name in names} - {"histozoo"} | {point.module.partition(".")[0]}
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

@@ -133,8 +133,9 @@ def _chain(transforms: list[Use[Transform]]) -> Views:
         for use in transforms:
             results = [use.record.function(each.copy(), **use.options) for each in images]
             images = [view for out in results for view in (out if isinstance(out, Sequence) else [out])]
-            if not images or not all(map(_is_image, images)):
-                raise InputError(f"{use.record.name} must return (height, width, 3) uint8 arrays.")
+            for odd in (each for each in images or results if not _is_image(each)):
+                got = f"{odd.dtype} {odd.shape}" if isinstance(odd, np.ndarray) else type(odd).__name__
+                raise InputError(f"{use.record.name} must return (height, width, 3) uint8 arrays, not {got}.")
         return [np.ascontiguousarray(each) for each in images]
 
     return views

@@ -1,5 +1,6 @@
 """Any scikit-learn classifier, with any transformers before it, as a head."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,19 +14,10 @@ from histozoo.harness.resolve import Use
 
 class HeadChain:
     def __init__(self, heads: Sequence[Use[Head]], classes: tuple[str, ...], seed: int) -> None:
-        self._steps = [use.make() for use in heads]
-        self._classes = classes
         if not heads:
             raise InputError("A strategy called fit_head without naming a `head` in its record.")
-        for use, step in zip(heads, self._steps, strict=True):
-            if not hasattr(step, "predict" if use is heads[-1] else "transform"):
-                raise InputError(f"{use.record.name}: a chain of heads is transformers, then one classifier.")
-            parameters = step.get_params() if hasattr(step, "get_params") else {}
-            unseeded = [
-                key for key, value in parameters.items() if key.endswith("random_state") and value is None
-            ]
-            if unseeded:
-                step.set_params(**dict.fromkeys(unseeded, seed))
+        self._steps = [_fresh(use, seed, is_last=at == len(heads) - 1) for at, use in enumerate(heads)]
+        self._classes = classes
 
     def fit(
         self,
@@ -50,7 +42,14 @@ class HeadChain:
         self._present, codes = np.unique(np.tile(labels, n_views), return_inverse=True)
         extras["class_names"] = tuple(self._classes[at] for at in self._present)
         for step in self._steps:
-            step.fit(features, codes, **offer(step.fit, columns=columns, **extras))
+            wanted = offer(step.fit, columns=columns, **extras)
+            # A scikit-learn search left to itself would deal its own folds, and part patients.
+            cv = _parameters(step).get("cv", "none")
+            if (cv is None or isinstance(cv, int)) and inner_folds:
+                step.set_params(cv=extras["inner_folds"])
+            elif "Group" in type(cv).__name__:
+                wanted["groups"] = extras["groups"]
+            step.fit(features, codes, **wanted)
             if step is not self._steps[-1]:
                 features = step.transform(features)
                 columns = [slice(0, features.shape[1])]
@@ -61,6 +60,8 @@ class HeadChain:
         return {key: value for step in self._steps for key, value in getattr(step, "details_", {}).items()}
 
     def predict(self, features: Array) -> Array:
+        if not hasattr(self._steps[-1], "predict"):
+            return self.predict_proba(features).argmax(axis=1)
         return self._present[np.asarray(self._steps[-1].predict(self._transform(features)), int)]
 
     def predict_proba(self, features: Array) -> Array:
@@ -84,3 +85,25 @@ class HeadChain:
         for step in self._steps[:-1]:
             features = step.transform(features)
         return features
+
+
+def _fresh(use: Use[Head], seed: int, is_last: bool) -> Any:
+    from sklearn.base import RegressorMixin
+
+    step, name = use.make(), use.record.name
+    if not is_last and not hasattr(step, "transform"):
+        raise InputError(f"{name} has no `transform`, so it cannot go in front of another head.")
+    predicts = hasattr(step, "predict") or hasattr(step, "predict_proba")
+    if is_last and (isinstance(step, RegressorMixin) or not predicts):
+        raise InputError(f"{name} is no classifier. A head has `fit`, and `predict` or `predict_proba`.")
+    if parameters := _parameters(step):
+        step = copy.deepcopy(step)  # a factory may hand out one estimator, which would remember other folds
+        unseeded = [
+            key for key, value in parameters.items() if key.endswith("random_state") and value is None
+        ]
+        step.set_params(**dict.fromkeys(unseeded, seed))
+    return step
+
+
+def _parameters(step: Any) -> dict[str, Any]:
+    return step.get_params() if hasattr(step, "get_params") else {}

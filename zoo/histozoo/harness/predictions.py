@@ -53,9 +53,8 @@ def apply_corrector(corrector: Any, name: str, before: Predictions) -> Predictio
         ):
             raise InputError(f"{name} must return Predictions for the same patches, in the same order.")
         if unknown := (set(after.predicted) | set(after.classes)) - set(before.classes):
-            raise InputError(
-                f"{name} gave the class {some(sorted(map(str, unknown)))}, which is not in its `adds`."
-            )
+            listed = some(sorted(map(str, unknown)))
+            raise InputError(f"{name} predicted {listed}. Give class names, and list new ones in `adds`.")
         probabilities[rows] = checked(after.probabilities, (len(rows), len(before.classes)), name)
         predicted[rows], why[rows] = after.predicted, after.reasons
 

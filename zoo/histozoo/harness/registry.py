@@ -22,8 +22,8 @@ class Entry:
     record: Record
     package: str
     version: str
-    code: str
-    """A digest of its source."""
+    code: str | None
+    """A digest of its source. None if that was edited after this process imported it."""
 
 
 @dataclass
@@ -49,6 +49,8 @@ class Registry:
             syntax += " Repeat the flag to name several." if "," in name else ""
             broken = " Some plugins did not load: see `histozoo list`." if self.problems else ""
             raise InputError(f"No {kind.kind} is named {name!r}. {nearest}{hint}{syntax}{broken}")
+        if found[0].code is None:
+            raise InputError(f"The {kind.kind} {name} was edited after it was imported. Restart Python.")
         return found[0]
 
 
@@ -65,7 +67,7 @@ def load_plugins() -> Registry:
             records = _records(manager, point.load(), f"{_package(point)[0]}:{point.name}")
             for record in records:
                 options_of(record)  # fails here, not later, if its callable is none
-            origin = *_package(point), code_digest(point.module)
+            origin = *_package(point), code_digest(point)
             registry.entries += [Entry(record, *origin) for record in records]
         except (Exception, SystemExit) as error:
             where = f"{point.name} ({point.value}, from {_package(point)[0]})"
@@ -91,7 +93,7 @@ def _records(manager: pluggy.PluginManager, plugin: object, name: str) -> list[R
     for hook in implemented:
         if hook not in kinds:
             raise InputError(f"{hook} is not a hook. {suggest(hook, kinds)}")
-        for result in manager.subset_hook_caller(hook, others)():
+        for result in manager.subset_hook_caller(hook, others)() or [None]:
             returned = list(result) if isinstance(result, Iterable) else [result]
             if not all(isinstance(record, kinds[hook]) for record in returned):
                 raise InputError(f"{hook} must return a list of histozoo.{kinds[hook].__name__}.")

@@ -81,6 +81,16 @@ class Section:
         notes = ["The data is synthetic: these scores say nothing about tissue."] if synthetic else []
         for result in self.results:
             notes += [*result["data"]["notes"], *result["split"]["notes"], *result["notes"]]
+        alike: dict[str, list[Result]] = {}
+        for result in sorted(self.results, key=lambda result: result["finished"]):
+            alike.setdefault(digest([result[name] for name in ("recipe", "precision", "seed")]), []).append(
+                result
+            )
+        for *older, newest in (rows for rows in alike.values() if rows[1:]):
+            rows = ", ".join(result["row"] for result in older)
+            notes.append(
+                f"Row {newest['row']} repeats the recipe of {rows}, later and with other code or weights."
+            )
         return list(dict.fromkeys(notes))
 
     @property

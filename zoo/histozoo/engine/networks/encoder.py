@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from histozoo.api.contracts import Image
-from histozoo.api.errors import InputError, WeightsError, some
+from histozoo.api.errors import InputError
 from histozoo.api.records import Backbone
 from histozoo.data.images import resize
 
@@ -30,9 +30,10 @@ class Loaded:
     preprocessing: dict[str, Any]
 
 
-def require(missing: Sequence[str], source: object) -> None:
-    if missing:
-        raise WeightsError(f"{source} lacks {len(missing)} of the network's weights: {some(missing, 3)}.")
+def channels_first(model: nn.Module, values: Tensor) -> Tensor:
+    """Some of timm's models, such as Swin, declare that their maps are (batch, H, W, C)."""
+    last = values.ndim == 4 and getattr(model, "output_fmt", None) == "NHWC"
+    return values.permute(0, 3, 1, 2) if last else values
 
 
 class Encoder(nn.Module):

@@ -11,7 +11,8 @@ from torch import Tensor
 from histozoo.api.contracts import offer
 from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import choose_stages
-from histozoo.engine.networks.encoder import Loaded, Output, require
+from histozoo.engine.networks.checkpoints import load_weights, require
+from histozoo.engine.networks.encoder import Loaded, Output, channels_first
 
 
 def load_timm(folder: Path, record: Backbone) -> Loaded:
@@ -19,7 +20,9 @@ def load_timm(folder: Path, record: Backbone) -> Loaded:
     fixed = config.get("pretrained_cfg", config).get("fixed_input_size")
     size = {"img_size": record.size_px} if fixed and record.size_px else {}
     model = timm.create_model(f"local-dir:{folder}", num_classes=0, **size)
-    if not record.weights:
+    if record.weights:
+        load_weights(model, record.weights)
+    else:
         _load_all(model, record)
     own = model.pretrained_cfg
     preprocessing = {name: own.get(name) for name in ("mean", "std", "interpolation")}
@@ -52,7 +55,7 @@ def _unpooled(model: Any, images: Tensor) -> list[Output]:
 
 def _split(model: Any, values: Tensor) -> Output:
     if values.ndim == 4:
-        return Output(values.permute(0, 3, 1, 2) if getattr(model, "output_fmt", "") == "NHWC" else values)
+        return Output(channels_first(model, values))
     token = values[:, 0] if _has_class_token(model) else None
     return Output(values[:, getattr(model, "num_prefix_tokens", 0) :], token)
 

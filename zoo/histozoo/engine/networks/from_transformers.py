@@ -12,7 +12,8 @@ from torch import Tensor
 from histozoo.api.contracts import offer
 from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import choose_stages
-from histozoo.engine.networks.encoder import Loaded, Output, require
+from histozoo.engine.networks.checkpoints import read_state, require
+from histozoo.engine.networks.encoder import Loaded, Output
 
 
 def load_transformers(folder: Path, record: Backbone) -> Loaded:
@@ -21,18 +22,16 @@ def load_transformers(folder: Path, record: Backbone) -> Loaded:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if hasattr(config, "mask_ratio"):
         config.mask_ratio = 0.0  # masked autoencoders hide random tokens even in eval mode
-    how = {"trust_remote_code": False, "dtype": torch.float32}
-    if record.weights:
-        model, missing = transformers.AutoModel.from_config(config, **how), []
-    else:
-        model, report = transformers.AutoModel.from_pretrained(
-            folder, config=config, output_loading_info=True, **how
-        )
-        missing = sorted(report["missing_keys"])
+    # from_pretrained renames a checkpoint's keys, which load_state_dict would not.
+    own = {"state_dict": read_state(record.weights)} if record.weights else {}
+    model, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+        None if own else folder, config=config, dtype=torch.float32, output_loading_info=True, **own
+    )
+    missing = sorted(report["missing_keys"])
     if hasattr(getattr(model, "pooler", None), "dense"):
         # BERT's pooler: ViT checkpoints lack it, or hold it untrained.
         model.pooler, missing = None, [name for name in missing if not name.startswith("pooler.")]
-    require(missing, record.source)
+    require(missing, record.weights or record.source)
     model = getattr(model, "vision_model", model)
     has_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in model.named_parameters())
     extras = offer(model.forward, interpolate_pos_encoding=True) if record.size_px else {}

@@ -1,0 +1,50 @@
+"""Weights from a file of the user's."""
+
+import pickle
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from histozoo.api.errors import WeightsError, some
+
+
+def require(missing: Sequence[str], source: object) -> None:
+    if missing:
+        raise WeightsError(f"{source} lacks {len(missing)} of the network's weights: {some(missing, 3)}.")
+
+
+def read_state(path: Path) -> dict[str, Tensor]:
+    state: Any
+    if Path(path).suffix == ".safetensors":
+        return load_file(path)
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise WeightsError(f"{path} is not a plain state dict. Save model.state_dict() instead.") from None
+    for key in ("state_dict", "model"):
+        state = state[key] if isinstance(state.get(key), dict) else state
+    return state
+
+
+def load_weights(model: nn.Module, path: Path) -> None:
+    """Every weight of the network must be in the file. A spare classifier's may be too."""
+    state, known = read_state(path), model.state_dict().keys()
+    # Wrappers such as DataParallel and Lightning modules put a prefix before every name.
+    prefixes = ["", *sorted({name.split(".")[0] + "." for name in state})]
+    prefix = max(prefixes, key=lambda prefix: sum(prefix + name in state for name in known))
+    state = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+    missing, spare = model.load_state_dict(state, strict=False)
+    require(missing, path)
+    # A deeper network of the same family has every name of a shallower one, and more beside them.
+    parts = {name.split(".")[0] for name in known}
+    if deeper := [name for name in spare if name.split(".")[0] in parts and not _is_dropped(model, name)]:
+        raise WeightsError(f"{path} is for a larger network: it also has {some(deeper, 3)}.")
+
+
+def _is_dropped(model: nn.Module, weight: str) -> bool:
+    """Whether the weight's layer was taken out, as a classifier is."""
+    return isinstance(dict(model.named_modules()).get(weight.rpartition(".")[0]), nn.Identity)
