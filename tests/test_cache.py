@@ -138,8 +138,8 @@ def test_a_full_disk_is_a_message_and_the_rerun_finishes(table, monkeypatch):
 def test_two_writers_share_a_store_and_keys_may_end_in_zeros():
     keys = [bytes(16), b"a" + bytes(15), b"b" * 16]
     first, second = Store("same", "x", "cpu 1"), Store("same", "x", "cpu 2")
-    first.add(keys[:2], np.array([[0.0], [1.0]]), 1.0)
-    second.add(keys[1:], np.array([[1.0], [2.0]]), 1.0)
+    first.add(keys[:2], np.array([[0.0], [1.0]]), (1, 0))
+    second.add(keys[1:], np.array([[1.0], [2.0]]), (1, 0))
     first.flush(), second.flush()
     stored = Store("same", "x", "cpu 3").read(keys[::-1])
     assert stored.values.ravel().tolist() == [2, 1, 0]

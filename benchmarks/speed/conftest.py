@@ -63,7 +63,7 @@ def figure():
 def once(benchmark, figure):
     """Times one call, under a name in the summary."""
 
-    def once(name, function, *arguments, **keywords):
+    def once(name, function, /, *arguments, **keywords):
         benchmark.group = name.partition(":")[0]
         result = benchmark.pedantic(function, arguments, keywords, rounds=1)
         figure(f"{name}, s", benchmark.stats["min"])

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from joblib import parallel_config
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 import histozoo
 from histozoo_plugins import heads
@@ -39,4 +41,5 @@ def test_one_logistic_search(who, data, once, monkeypatch):
         search = LogisticRegressionCV(
             Cs=10 ** np.arange(-5, -1.4, 0.5), cv=inner_folds, class_weight="balanced"
         )
-        once("heads: one fold, LogisticRegressionCV", search.fit, StandardScaler().fit_transform(X), y)
+        with threadpool_limits(1), parallel_config("threading", n_jobs=-1):  # its best: a core a fold
+            once("heads: one fold, LogisticRegressionCV", search.fit, StandardScaler().fit_transform(X), y)

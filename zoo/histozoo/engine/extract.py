@@ -58,7 +58,7 @@ def extract(jobs: Sequence[Job], scan: Scan) -> None:
                         if job not in runners:
                             runners[job] = job.open()
                         features = _run(job, runners[job], [views[at] for at in mine], pool)
-                        seconds = decoding + transforming + (time.perf_counter() - began) / len(mine)
+                        seconds = (time.perf_counter() - began) / len(mine), decoding + transforming
                         if not (finite := np.isfinite(features).all(axis=(1, 2))).all():
                             raise InputError(
                                 f"{job.name} gave NaN or infinity for {scan.paths[mine[finite.argmin()]]}."

@@ -49,7 +49,7 @@ def scan(paths: Sequence[str]) -> Scan:
     records, seconds = np.empty(len(paths), _RECORD), np.zeros(len(paths))
     if known:
         stored = store.read([keys[at] for at in known])
-        records[known], seconds[known] = stored.values, stored.seconds
+        records[known], seconds[known] = stored.values, stored.seconds[:, 0]
 
     todo, faults = np.setdiff1d(np.arange(len(paths)), known), list[str]()
     kept: dict[int, Image] = {}
@@ -72,7 +72,7 @@ def scan(paths: Sequence[str]) -> Scan:
             spread(pool, look, chunk.tolist())
             seconds[chunk] = (time.perf_counter() - began) / len(chunk)
             if settled := [at for at in chunk if keys[at]]:
-                store.add([keys[at] for at in settled], records[settled], seconds[chunk[0]])
+                store.add([keys[at] for at in settled], records[settled], (seconds[chunk[0]], 0))
             bar.update(len(chunk))
     store.flush()
     if faults:

@@ -21,7 +21,7 @@ _SHARD_BYTES = 64 << 20
 class Stored:
     values: Array
     seconds: Array
-    """What each row cost when it was computed."""
+    """(rows, 2): what each cost when it was computed, in work of its own and in work that others share."""
     hardware: list[str]
     """Where that was."""
 
@@ -31,7 +31,7 @@ class Store:
         self._folder = cache.use("features", digest([FORMAT, identity]))
         self._name, self._hardware = name, hardware
         self._places: dict[bytes, tuple[str, int]] = {}
-        self._pending: list[tuple[bytes, Array, float]] = []
+        self._pending: list[tuple[bytes, Array, tuple[float, float]]] = []
         self._opened = self._flushed = time.monotonic()
         for shard in sorted(self._folder.glob("[!.]*.npz")):
             try:
@@ -43,7 +43,7 @@ class Store:
     def __contains__(self, key: bytes) -> bool:
         return key in self._places
 
-    def add(self, keys: Sequence[bytes], values: Iterable[Array], seconds_each: float) -> None:
+    def add(self, keys: Sequence[bytes], values: Iterable[Array], seconds_each: tuple[float, float]) -> None:
         """A kill loses at most two seconds' work, or in a long job a twentieth of it, up to a minute."""
         self._pending += [(key, value, seconds_each) for key, value in zip(keys, values, strict=True)]
         now = time.monotonic()
@@ -70,7 +70,7 @@ class Store:
         for position, key in enumerate(keys):
             shard, row = self._places[key]
             wanted.setdefault(shard, []).append((position, row))
-        values, seconds, hardware = np.empty(0), np.empty(len(keys)), set()
+        values, seconds, hardware = np.empty(0), np.empty((len(keys), 2)), set()
         for shard, pairs in wanted.items():
             positions, rows = np.transpose(pairs)
             try:

@@ -76,6 +76,7 @@ def _download(source: str, revision: str | None, own_weights: bool) -> Path:
     from huggingface_hub.errors import GatedRepoError
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
+    hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # in case it was imported before histozoo was
     if not sys.stderr.isatty():
         disable_progress_bars()
     try:

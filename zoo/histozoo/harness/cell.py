@@ -58,7 +58,8 @@ class Cell:
             return None
         ends = np.cumsum([0] + [each.values.shape[2] for each in stored]).tolist()
         self.columns = list(map(slice, ends, ends[1:]))
-        self.outcome.seconds["features"] = float(sum(each.seconds.sum() for each in stored))
+        own, shared = np.transpose([each.seconds.sum(axis=0) for each in stored])
+        self.outcome.seconds["features"] = float(own.sum() + shared.max())  # a+b decodes once
         self.outcome.feature_hardware = sorted({name for each in stored for name in each.hardware})
         return np.concatenate([each.values for each in stored], axis=2) if stored[1:] else stored[0].values
 
