@@ -150,11 +150,11 @@ def test_a_killed_run_computes_only_the_rest_and_predicts_the_same(install, root
     install("slow", SLOW)
     data, calls = write_table(root, cohort(root, per_class=100)), tmp_path / "calls"
     words = ("-m", "histozoo", "run", "classify", "--data", data, "-b", "slow", "--out")
-    one_core = {"LOKY_MAX_CPU_COUNT": "1"}  # so that a chunk is 64 images on any machine
+    one_core = {"LOKY_MAX_CPU_COUNT": "1"}  # so that chunks are as long on any machine
     assert python(*words, "out", KILL_AT="100", **one_core).returncode == -signal.SIGKILL
     calls.unlink()
     assert python(*words, "out").returncode == 0
-    assert calls.stat().st_size == 200 - 64
+    assert 100 < calls.stat().st_size <= 200 - 56  # chunks of 8, 16 and 32 had been saved
     assert python(*words, "whole", HISTOZOO_CACHE="fresh").returncode == 0
     resumed, whole = (only_row(histozoo.leaderboard(out))[1] for out in ("out", "whole"))
     pd.testing.assert_frame_equal(resumed, whole, check_exact=True)

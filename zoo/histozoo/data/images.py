@@ -1,5 +1,9 @@
 """Every picture becomes (height, width, 3) uint8 RGB here, by one rule."""
 
+import io
+import os
+from pathlib import Path
+
 import numpy as np
 import PIL.Image
 import xxhash
@@ -17,7 +21,9 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
 def read_image(path: str) -> Image:
     """Upright by its EXIF tag, alpha over white, 16 bits by the high byte, colour profile ignored."""
     try:
-        with PIL.Image.open(path, formats=_FORMATS) as image:
+        # One read, not Pillow's many: each would hand the GIL over.
+        source = io.BytesIO(Path(path).read_bytes()) if os.path.getsize(path) < 1 << 20 else path
+        with PIL.Image.open(source, formats=_FORMATS) as image:
             _refuse_non_patch(image)
             if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
                 return _rgb(ImageOps.exif_transpose(image))

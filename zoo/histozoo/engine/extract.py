@@ -19,7 +19,8 @@ from histozoo.engine.work import progress, spread
 A = TypeVar("A")
 B = TypeVar("B")
 Views = Callable[[Image], list[Image]]
-_CHUNK_BYTES = 256 << 20
+_CHUNK_BYTES = 128 << 20
+_CHUNK_SECONDS = 1.5
 
 
 @dataclass(eq=False)
@@ -79,17 +80,15 @@ def extract(jobs: Sequence[Job], scan: Scan) -> None:
 
 
 def _chunks(todo: list[int], decoded_bytes: Array) -> Iterator[list[int]]:
-    """Long enough that cores seldom wait for each other, short enough to hold in memory."""
-    chunk: list[int] = []
-    size = 0
-    for at in todo:
-        chunk.append(at)
-        size += decoded_bytes[at]
-        if len(chunk) == 64 * hardware.cores() or size > _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
+    """Cores wait for each other at a chunk's end, and a kill loses one, so chunks grow to a few seconds."""
+    start, length = 0, 8 * hardware.cores()
+    while start < len(todo):
+        chunk = todo[start : start + length]
+        chunk = chunk[: np.searchsorted(decoded_bytes[chunk].cumsum(), _CHUNK_BYTES) + 1]
+        began = time.perf_counter()
         yield chunk
+        start += len(chunk)
+        length = len(chunk) * (2 if time.perf_counter() - began < _CHUNK_SECONDS else 1)
 
 
 def _timed(pool: Executor, function: Callable[[A], B], items: dict[int, A]) -> tuple[dict[int, B], float]:

@@ -44,10 +44,10 @@ class Store:
         return key in self._places
 
     def add(self, keys: Sequence[bytes], values: Iterable[Array], seconds_each: tuple[float, float]) -> None:
-        """A kill loses at most two seconds' work, or in a long job a twentieth of it, up to a minute."""
+        """Writes a shard each second, or in a long job each twentieth of its time so far, up to a minute."""
         self._pending += [(key, value, seconds_each) for key, value in zip(keys, values, strict=True)]
         now = time.monotonic()
-        due = now - self._flushed > min(max(2, (now - self._opened) / 20), 60)
+        due = now - self._flushed > min(max(1, (now - self._opened) / 20), 60)
         if due or len(self._pending) * self._pending[0][1].nbytes > _SHARD_BYTES:
             self.flush()
 

@@ -61,8 +61,9 @@ class OpenVinoRunner:
         self._idle: SimpleQueue[Any] = SimpleQueue()
         for _ in range(hardware.cores()):
             request = compiled.create_infer_request()
-            # `.data` must first be read here: its first use from two threads at once deadlocks (2026.5).
             self._idle.put((request, request.get_input_tensor().data))
+        # The bindings' first conversion to NumPy deadlocks if two threads make it at once (2026.5).
+        self._infer([])
 
     def __call__(self, images: Sequence[Image], pool: Executor) -> Array:
         batches = [images[start : start + BATCH] for start in range(0, len(images), BATCH)]
@@ -74,8 +75,6 @@ class OpenVinoRunner:
             for slot, image in enumerate(images):
                 pixels[slot] = self._resize(image)
             pixels[len(images) :] = 0
-            request.start_async()
-            request.wait()
-            return request.get_output_tensor().data[: len(images)].copy()
+            return request.infer()[0][: len(images)]
         finally:
             self._idle.put((request, pixels))
