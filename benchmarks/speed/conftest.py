@@ -1,6 +1,5 @@
 """Speed figures, never pass marks. Contenders take turns, because shared machines drift."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,10 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 FIGURES = defaultdict(list)
+# A child's peak memory starts at its parent's, so a small process goes between.
+MEASURE = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def pytest_addoption(parser):
@@ -77,14 +80,12 @@ def process(figure):
     """Runs a command to its end, and returns its output. `name` records its peak memory."""
 
     def process(*words, name=None, python=sys.executable):
-        with Path("stdout").open("w") as stdout:
-            child = subprocess.Popen([python, *map(str, words)], stdout=stdout)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        assert child.returncode == 0
-        if name:
-            figure(f"{name}, peak MB", usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
-        return Path("stdout").read_text()
+        command = [python, *map(str, words)]
+        if not name:
+            return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        output, _, peak = process("-c", MEASURE, *command).rstrip().rpartition("\n")
+        figure(f"{name}, peak MB", int(peak) / (1e6 if sys.platform == "darwin" else 1e3))
+        return output
 
     return process
 

@@ -48,7 +48,7 @@ for command in (demo, run, list_plugins, leaderboard, cache):
 
 def main() -> None:
     # Importing the scientific libraries makes a million objects and next to no garbage. Searching
-    # them for cycles, on the way in and again at exit, took a quarter of a short run.
+    # them for cycles, on the way in and again at exit, took about a fifth of a short run.
     gc.set_threshold(100_000)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
