@@ -154,7 +154,7 @@ def test_a_killed_run_computes_only_the_rest_and_predicts_the_same(install, root
     assert python(*words, "out", KILL_AT="100", **one_core).returncode == -signal.SIGKILL
     calls.unlink()
     assert python(*words, "out").returncode == 0
-    assert 100 < calls.stat().st_size <= 200 - 56  # chunks of 8, 16 and 32 had been saved
+    assert 100 < calls.stat().st_size <= 200 - 56  # at least the chunks of 8, 16 and 32 were saved
     assert python(*words, "whole", HISTOZOO_CACHE="fresh").returncode == 0
     resumed, whole = (only_row(histozoo.leaderboard(out))[1] for out in ("out", "whole"))
     pd.testing.assert_frame_equal(resumed, whole, check_exact=True)

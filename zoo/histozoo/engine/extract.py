@@ -20,7 +20,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 Views = Callable[[Image], list[Image]]
 _CHUNK_BYTES = 128 << 20
-_CHUNK_SECONDS = 1.5
+_CHUNK_SECONDS = 0.75
 
 
 @dataclass(eq=False)
@@ -80,7 +80,7 @@ def extract(jobs: Sequence[Job], scan: Scan) -> None:
 
 
 def _chunks(todo: list[int], decoded_bytes: Array) -> Iterator[list[int]]:
-    """Cores wait for each other at a chunk's end, and a kill loses one, so chunks grow to a few seconds."""
+    """Cores wait for each other at a chunk's end, and a kill loses one, so chunks grow to about a second."""
     start, length = 0, 8 * hardware.cores()
     while start < len(todo):
         chunk = todo[start : start + length]
