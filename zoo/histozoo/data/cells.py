@@ -26,7 +26,7 @@ def refuse(table: pd.DataFrame, bad: pd.Series, source: str, column: str, why: s
 
 
 def clean_labels(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
-    table = _known_columns(table).assign(label=table.get("label", ""))
+    table = _without_empty_columns(table).assign(label=table.get("label", ""))
     for column in table.columns.intersection(["label", "slide_label"]):
         table[column] = _categories(table[column], source, notes)
     return table
@@ -34,7 +34,7 @@ def clean_labels(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataF
 
 def clean_context(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
     """The other columns, once the rows that will not be used are gone."""
-    table = _known_columns(table)
+    table = _without_empty_columns(table)
     if "fold" in table:
         table["fold"] = _categories(table["fold"], source, notes)
     if "split" in table:
@@ -56,7 +56,7 @@ def clean_context(table: pd.DataFrame, source: str, notes: list[str]) -> pd.Data
     return table
 
 
-def _known_columns(table: pd.DataFrame) -> pd.DataFrame:
+def _without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
     empty = [name for name in table if name not in ("path", "label") and not table[name].any()]
     return table.drop(columns=empty)
 

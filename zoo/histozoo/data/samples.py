@@ -106,9 +106,8 @@ def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFram
         raise InputError(f"{source}: no row has a label.")
     if not keep.all():
         notes.append(f"Left out {count((~keep).sum(), 'row')} with no label.")
-        if "split" in table and set(table["split"].map(split_of)) - set(
-            table["split"][keep].map(split_of)
-        ) >= {"test"}:
+        tested = table["split"].map(split_of) == "test" if "split" in table else None
+        if tested is not None and tested.any() and not tested[keep].any():
             notes.append("The test split has no labels, so it cannot be scored.")
     return table[keep].copy()
 

@@ -25,18 +25,19 @@ def code_digest(point: EntryPoint) -> str | None:
     own, queue = _own_packages(point, root), [point.module]
     while queue:
         name = queue.pop()
-        base = root.joinpath(*name.split("."))
         if name in sources or name.partition(".")[0] not in own:
             continue
-        for path in [path for path in (base / "__init__.py", base.with_suffix(".py")) if path.is_file()][:1]:
-            if hookimpl.imported.get(point.module, float("inf")) < path.stat().st_mtime <= time.time():
-                return None
-            try:
-                tree = ast.parse(path.read_bytes())
-            except SyntaxError:
-                continue  # it cannot have computed anything
-            sources[name] = ast.unparse(tree)
-            queue += _imports(tree, name if path.stem == "__init__" else name.rpartition(".")[0])
+        base = root.joinpath(*name.split("."))
+        if not (path := next(filter(Path.is_file, (base / "__init__.py", base.with_suffix(".py"))), None)):
+            continue
+        if hookimpl.imported.get(point.module, float("inf")) < path.stat().st_mtime <= time.time():
+            return None
+        try:
+            tree = ast.parse(path.read_bytes())
+        except SyntaxError:
+            continue  # it cannot have computed anything
+        sources[name] = ast.unparse(tree)
+        queue += _imports(tree, name if path.stem == "__init__" else name.rpartition(".")[0])
     return digest(sources)
 
 
