@@ -62,6 +62,21 @@ def toys(install):
 
 
 @pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    """A transformers model folder with random weights, and dropout."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
+    config = transformers.ViTConfig(image_size=16, patch_size=8, hidden_dropout_prob=0.1, **sizes)
+    folder = tmp_path_factory.mktemp("tiny_vit")
+    transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(folder)
+    transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def tiny_resnet(tmp_path_factory):
     """A timm model folder with random weights."""
     import timm

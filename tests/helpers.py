@@ -53,6 +53,12 @@ def write_table(root, table, name="table.csv"):
     return root / name
 
 
+def split_cohort(root, per_class=24, classes="ab"):
+    """Patients 0 to 3 train, 4 validates and 5 is tested."""
+    table = cohort(root, per_class, classes)
+    return table.assign(split=table["group"].map({"P4": "val", "P5": "test"}).fillna("train"))
+
+
 def only_row(board):
     assert not board.failures, board.failures[0].error
     ((row, result),) = board.results.items()

@@ -1,5 +1,8 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.datasets import make_circles, make_classification
 from sklearn.linear_model import LogisticRegression
@@ -10,9 +13,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from histozoo_plugins import heads
-from histozoo_plugins.heads import rbf
+from histozoo_plugins.heads import ecoc, rbf
 
-ALL = [heads.logistic, heads.linear_svm, heads.rbf_svm, heads.knn]
+ALL = [heads.logistic, heads.linear_svm, heads.rbf_svm, heads.ecoc_svm, heads.knn]
 
 
 def problem(n_classes, n=300, width=20):
@@ -107,3 +110,26 @@ def test_a_large_kernel_is_approximated_and_says_so(monkeypatch):
     head = tuned(heads.rbf_svm(), X[:300], y[:300])
     assert head.score(X[300:], y[300:]) > 0.95
     assert "Nystroem" in head.details_["approximation"]
+
+
+def test_ecoc_decodes_by_loss_where_a_vote_would_differ():
+    """Class 0 wins both of its duels, by a hair. Class 1 all but draws with it, and routs class 2."""
+    duels = np.array([[-0.1, -0.1, -3.0]])  # 0 against 1, 0 against 2, 1 against 2: negative for the first
+    votes = np.bincount(
+        [pair[int(duel > 0)] for pair, duel in zip(combinations(range(3), 2), duels[0], strict=True)]
+    )
+    assert votes.tolist() == [2, 1]
+    losses = ecoc.decode(duels, 3)[0]
+    assert losses == pytest.approx([(0.9 + 0.9) / 2, (1.1 + 0) / 2, (1.1 + 4) / 2])
+    assert losses.argmin() == 1
+
+
+def test_ecoc_is_liblinears_pairs_decoded_by_the_code_matrix():
+    X, y = problem(4)
+    losses = np.zeros((len(X), 4))
+    for pair in combinations(range(4), 2):
+        rows = np.isin(y, pair)
+        svm = LinearSVC(C=0.1, dual=False, intercept_scaling=1000, tol=1e-12).fit(X[rows], y[rows])
+        losses[:, pair] += np.maximum(1 - np.outer(svm.decision_function(X), [-1, 1]), 0)
+    head = heads.ecoc_svm(0.1, balanced=False).fit(X, y)
+    assert head.predict_proba(X) == pytest.approx(softmax(-losses / 3, axis=1), abs=3e-3)

@@ -8,11 +8,13 @@ from histozoo.api.contracts import FittedHead, InnerFolds, Patches, Predictions,
 from histozoo.api.errors import InputError, WeightsError
 from histozoo.api.hooks import hookimpl
 from histozoo.api.recipe import Recipe
-from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Strategy, Suite, Transform
+from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Published, Strategy, Suite, Transform
+from histozoo.api.trainer import Examples, Schedule, Trainer
 
 if TYPE_CHECKING:
     from histozoo.harness.run import run
     from histozoo.report.board import Board, leaderboard
+    from histozoo.report.forecast import Forecast
 
 # These libraries report usage unless told otherwise before they are imported.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -23,15 +25,20 @@ __all__ = [
     "Backbone",
     "Board",
     "Corrector",
+    "Examples",
     "FittedHead",
+    "Forecast",
     "Head",
     "InnerFolds",
     "InputError",
     "Patches",
     "Predictions",
+    "Published",
     "Recipe",
+    "Schedule",
     "Strategy",
     "Suite",
+    "Trainer",
     "Training",
     "Transform",
     "WeightsError",
@@ -42,6 +49,7 @@ __all__ = [
 
 # Imported on first use: they bring pandas, which `histozoo list` and plugins do without.
 _LAZY = {"run": "harness.run", "Board": "report.board", "leaderboard": "report.board"}
+_LAZY |= {"Forecast": "report.forecast"}
 
 
 def __getattr__(name: str) -> Any:

@@ -32,6 +32,20 @@ def rbf_svm(C: float | None = None, gamma: float | None = None, balanced: bool =
     return RbfSVM(C, gamma, balanced)
 
 
+def ecoc_svm(C: float | None = None, balanced: bool = True) -> Any:
+    _check_positive(C=C)
+    from histozoo_plugins.heads.ecoc import EcocSVM
+
+    return EcocSVM(C, balanced)
+
+
+def ordinal(C: float | None = None, balanced: bool = True) -> Any:
+    _check_positive(C=C)
+    from histozoo_plugins.heads.odds import Ordinal
+
+    return Ordinal(C, balanced)
+
+
 def knn(k: int | None = None, balanced: bool = True) -> Any:
     _check_positive(k=k)
     from histozoo_plugins.heads.nearest import Knn
@@ -45,5 +59,7 @@ def histozoo_heads() -> list[histozoo.Head]:
         histozoo.Head("logistic", logistic, summary="Multinomial logistic regression"),
         histozoo.Head("linear-svm", linear_svm, summary="Linear SVMs, one class against the rest"),
         histozoo.Head("rbf-svm", rbf_svm, summary="Gaussian-kernel SVMs, one class against one"),
+        histozoo.Head("ecoc-svm", ecoc_svm, summary="Linear SVMs, one against one, decoded by hinge loss"),
+        histozoo.Head("ordinal", ordinal, summary="Proportional odds, for scores such as 0, 1+, 2+, 3+"),
         histozoo.Head("knn", knn, summary="Weighted votes of the nearest patches by cosine"),
     ]

@@ -49,7 +49,9 @@ class Inner:
         return float(np.exp(best.x)) / spread, float(best.fun)
 
 
-class TunedHead(ClassifierMixin, BaseEstimator):
+class Scaled(BaseEstimator):
+    """Fitted on standardised features, with the inner folds at hand."""
+
     balanced: bool
     details_: dict[str, Any]
 
@@ -67,12 +69,6 @@ class TunedHead(ClassifierMixin, BaseEstimator):
         self._fit(self.scale(X), labels, inner)
         return self
 
-    def predict_proba(self, X: Array) -> Array:
-        return self._probabilities(self.scale(X))
-
-    def predict(self, X: Array) -> Array:
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
-
     def scale(self, X: Array) -> Array:
         scaled = np.subtract(X, self.scaler_.mean_.astype(np.float32), dtype=np.float32)
         scaled /= self.scaler_.scale_.astype(np.float32)
@@ -85,6 +81,14 @@ class TunedHead(ClassifierMixin, BaseEstimator):
 
     def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
         raise NotImplementedError
+
+
+class TunedHead(ClassifierMixin, Scaled):
+    def predict_proba(self, X: Array) -> Array:
+        return self._probabilities(self.scale(X))
+
+    def predict(self, X: Array) -> Array:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
     def _probabilities(self, X: Array) -> Array:
         raise NotImplementedError

@@ -9,15 +9,17 @@ from scipy.special import softmax
 from histozoo_plugins.heads.base import Array, Inner, TunedHead, lowest
 from histozoo_plugins.heads.solver import Loss, Solver, cross_entropy, squared_hinge
 
-_GRID = 10 ** np.arange(-5, 2.1, 0.5)
+GRID = 10 ** np.arange(-5, 2.1, 0.5)
 # Shares of the objective that a further step may still promise.
-_TUNING_TOLERANCE, _FINAL_TOLERANCE = 1e-3, 1e-6
+TUNING_TOLERANCE, FINAL_TOLERANCE = 1e-3, 1e-6
 
 
 class _Linear(TunedHead):
     default_C: ClassVar[float]
     calibrated: ClassVar[bool]
     """Whether scores are margins, which need a fitted factor to become logits."""
+    loss_ = np.inf
+    """On the inner folds, where there were any."""
 
     def __init__(self, C: float | None = None, balanced: bool = True) -> None:
         self.C, self.balanced = C, balanced
@@ -31,23 +33,23 @@ class _Linear(TunedHead):
         solver = Solver(X, labels, loss)
         C, self.scale_, start = self.C or self.default_C, 1.0, solver.zeros(1)
         if inner and (self.calibrated or not self.C):
-            C, self.scale_, start = lowest(self._trials(solver, labels, inner, factor))
-        model, _ = solver.solve(start, self.weights(labels)[None], factor * C, _FINAL_TOLERANCE)
+            C, self.scale_, start, self.loss_ = lowest(self._trials(solver, labels, inner, factor))
+        model, _ = solver.solve(start, self.weights(labels)[None], factor * C, FINAL_TOLERANCE)
         self.coef_, self.intercept_ = model[0, :, :-1], model[0, :, -1]
         self.details_ = {"C": float(f"{C:.3g}"), "tuned": bool(inner and not self.C)}
 
     def _trials(
         self, solver: Solver, labels: Array, inner: Inner, factor: float
-    ) -> Iterator[tuple[float, tuple[float, float, Array]]]:
+    ) -> Iterator[tuple[float, tuple[float, float, Array, float]]]:
         weights = np.zeros((len(inner.folds), len(labels)))
         for at, (fit, _) in enumerate(inner.folds):
             weights[at, fit] = self.weights(labels[fit])
         models = solver.zeros(len(weights))
-        for C in [self.C] if self.C else _GRID:
-            models, scores = solver.solve(models, weights, factor * C, _TUNING_TOLERANCE)
+        for C in [self.C] if self.C else GRID:
+            models, scores = solver.solve(models, weights, factor * C, TUNING_TOLERANCE)
             held_out = np.concatenate([scores[at].T[check] for at, (_, check) in enumerate(inner.folds)])
             scale, loss = inner.calibrate(held_out) if self.calibrated else (1.0, inner.log_loss(held_out))
-            yield loss, (C, scale, models.mean(axis=0, keepdims=True))
+            yield loss, (C, scale, models.mean(axis=0, keepdims=True), loss)
 
     def margins(self, X: Array) -> Array:
         """One column a class, for features that are already scaled."""

@@ -36,18 +36,24 @@ def squared_hinge(scores: Array, truth: Array) -> tuple[Array, Array, Array]:
     return (short * short).sum(axis=-2), -2 * signs * short, 2 * np.sign(short)
 
 
+def leading_axes(X: Array) -> tuple[Array, Array]:
+    """Of centred features, from a sketch: the directions that vary most, and their variances."""
+    sketch = X[:: -(-len(X) // _SKETCH_ROWS)]
+    rank = min(_RANK, *sketch.shape)
+    _, singular, axes = randomized_svd(
+        sketch, rank, n_iter=1, power_iteration_normalizer="LU", random_state=0
+    )
+    return axes, singular**2 / np.float32(len(sketch))
+
+
 class Solver:
     """Minimises sum(weight * loss) + |coefficients|^2 / (2 C). The intercept is not penalised."""
 
-    def __init__(self, X: Array, labels: Array, loss: Loss) -> None:
+    def __init__(self, X: Array, labels: Array, loss: Loss, binary: bool = False) -> None:
+        """With `binary` there is one score, for the label 1, and not one a class."""
         self.X, self.loss = X, loss
-        self.truth = (labels == np.arange(labels.max() + 1)[:, None]).astype(np.float32)
-        sketch = X[:: -(-len(X) // _SKETCH_ROWS)]
-        rank = min(_RANK, *sketch.shape)
-        _, singular, self.axes = randomized_svd(
-            sketch, rank, n_iter=1, power_iteration_normalizer="LU", random_state=0
-        )
-        self.variances = singular**2 / np.float32(len(sketch))
+        self.truth = (labels == np.arange(binary, int(labels.max()) + 1)[:, None]).astype(np.float32)
+        self.axes, self.variances = leading_axes(X)
 
     def zeros(self, n_fits: int) -> Array:
         """(fits, classes, width + 1), the intercept last."""

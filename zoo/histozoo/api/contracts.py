@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     import pandas as pd
 
+    from histozoo.api.trainer import Trainer
+
 Array = NDArray[Any]
 Image = NDArray[np.uint8]
 InnerFolds = Sequence[tuple[Array, Array]]
@@ -35,13 +37,17 @@ class Patches(Protocol):
     def n_views(self) -> int:
         """How many views the recipe's transforms make of each patch."""
 
+    @property
+    def is_random(self) -> bool:
+        """Whether a transform draws at random, so that an `rng` changes the pixels."""
+
     def __len__(self) -> int: ...
 
     def features(self, view: int = 0) -> Array:
         """(patches, width) float32, the backbones side by side."""
 
-    def pixels(self, index: int, view: int = 0) -> Image:
-        """One transformed patch: (height, width, 3) uint8."""
+    def pixels(self, index: int, view: int = 0, rng: np.random.Generator | None = None) -> Image:
+        """One transformed patch: (height, width, 3) uint8. With `rng`, random transforms draw afresh."""
 
 
 class FittedHead(Protocol):
@@ -67,9 +73,13 @@ class Training:
     """For checkpoints. It outlives a killed run and goes when the row is saved. Create it to use it."""
     fit_head: Callable[[Array], FittedHead]
     """Fits the recipe's head on one row a patch, or on several such blocks stacked (views)."""
-    networks: Callable[[], list[Any]]
+    networks: Callable[..., list[Any]]
     """Fresh torch modules, one a backbone: uint8 (batch, size, size, 3) to features.
-    Each has `resize(image)`, and the bare network in `model`."""
+    Each has `resize(image)`, and the bare network in `model`. `pretrained=False` draws their weights."""
+    hold_out: Callable[[], tuple[Array, Array] | None] = lambda: None
+    """(fit, check) row numbers for early stopping, groups kept whole. None with too few groups."""
+    trainer: Trainer | None = None
+    """Present when the record's `needs` has `trainer`."""
 
 
 @dataclass(frozen=True)

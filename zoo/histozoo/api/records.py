@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -16,7 +16,7 @@ Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "ham
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 SplitRule = Literal["auto", "random"]
-Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "auc"]
+Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "auc", "kappa"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Record:
                 )
             if name == "function" and isinstance(value, type):
                 raise TypeError(f"{self.kind} {self.name!r} takes a function of an image, not a class")
-        for name in vars(self).keys() & {"needs", "adds", "untrained", "pretraining"}:
+        for name in vars(self).keys() & {"needs", "adds", "untrained", "pretraining", "notes"}:
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, (value,))
 
@@ -84,7 +84,10 @@ NETWORK_SETTINGS = ("size_px", "pooling", "stages", "interpolation", "mean", "st
 
 @dataclass(frozen=True)
 class Transform(Record):
-    """One uint8 RGB image to another, or to a list of views whose first stands for the image."""
+    """One uint8 RGB image to another, or to a list of views whose first stands for the image.
+
+    A function with an `rng` parameter is random: it returns one variant, which only training sees.
+    """
 
     kind = "transform"
     function: Callable[..., Image | Sequence[Image]]
@@ -96,7 +99,7 @@ class Strategy(Record):
     make: Callable[..., StrategyModel]
     _: KW_ONLY
     needs: Sequence[str] = ("features",)
-    """Any of `features`, `pixels` and `network`, and columns of the samples."""
+    """Any of `features`, `pixels`, `network` and `trainer`, and columns of the samples."""
     head: str | None = None
     """The head to use when the recipe names none. None if the strategy takes no head."""
     default: bool = False
@@ -131,12 +134,25 @@ class Aggregator(Record):
     """`predictions`, `features`, and columns. Without `predictions`, slide labels are enough."""
 
 
+@dataclass(frozen=True)
+class Published:
+    """A study's own figures, as printed. They are shown beside a board, and never ranked."""
+
+    source: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Suite(Record):
     """A task: where its samples come from, what runs by default and how rows are ranked."""
 
     kind = "suite"
     recipes: Sequence[Recipe] = ()
+    methods: Sequence[Recipe] = ()
+    """Recipes without a backbone, for those that the user names."""
+    baselines: Sequence[Recipe] = ()
+    """Run as they are, whatever else does."""
     read: Callable[..., Any] | None = None
     """Takes the `--data` path and returns a DataFrame or a path. None reads the usual layouts."""
     phantom: Callable[[Path], Path] | None = None
@@ -144,7 +160,15 @@ class Suite(Record):
     untrained: Sequence[str] = ()
     """Classes that are scored but never trained on."""
     split: SplitRule = "auto"
+    cross_validate: bool = True
+    """If not, only the first of the dealt folds is tested: an 80/20 split."""
     metric: Metric = "balanced_accuracy"
+    ordinal: bool = False
+    """Whether the classes are scores, from low to high."""
+    notes: Sequence[str] = ()
+    published: Published | None = None
+    protocols: Mapping[str, Suite] = field(default_factory=dict)
+    """What `--protocol NAME` runs in its place."""
 
 
 KINDS: dict[str, type[Record]] = {

@@ -31,13 +31,24 @@ def print_board(board: "Board") -> None:
 @_part("--corrector", help="Applied to the patch predictions. a+b chains.")
 @_part("--aggregator", help="Scores whole slides.")
 @click.option(
+    "--option",
+    multiple=True,
+    metavar="NAME:KEY=VALUE",
+    help="Sets a plugin's options wherever the run uses it.",
+)
+@click.option(
+    "--protocol", default="default", metavar="NAME", help="paper follows the suite's study exactly."
+)
+@click.option(
     "--split", type=click.Choice(get_args(SplitRule)), help="random ignores groups, folds and splits."
 )
 @click.option("--group-from", metavar="REGEX", help="Reads each sample's group (patient) from its path.")
+@click.option("--order", default="", metavar="A,B,C", help="Ordinal classes, from low to high.")
 @click.option("--seed", default=0, show_default=True)
 @click.option("--precision", type=click.Choice(get_args(Precision)), default="auto", show_default=True)
 @click.option("--device", type=click.Choice(get_args(Device)), default="auto", show_default=True)
 @click.option("--out", metavar="DIR", default="histozoo-results", show_default=True)
+@click.option("--dry-run", is_flag=True, help="Print the rows with their time and disk, and run none.")
 @click.option("-v", "--verbose", is_flag=True, help="Say what is computed, and give failed rows' tracebacks.")
 def run(verbose: bool, **arguments: Any) -> None:
     """Run a suite and write its leaderboard.
@@ -50,6 +61,6 @@ def run(verbose: bool, **arguments: Any) -> None:
     if verbose:
         logging.getLogger("histozoo").setLevel(logging.DEBUG)
     board = histozoo.run(**arguments)
-    print_board(board)
+    (click.echo if arguments["dry_run"] else print_board)(board)
     if board.failures:
         raise click.exceptions.Exit(1)

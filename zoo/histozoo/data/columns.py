@@ -7,11 +7,12 @@ _ID = "(id|no|nr|num|number|code|barcode|name|submitterid)?"
 # Patterns for a header's letters and digits, in lower case. An earlier one wins over a later.
 _SPELLINGS = {
     "path": ("path", "(file|image|img|patch|tile)path", "(file|image|img)name", "file", "image"),
-    "label": ("label", "labels", "class"),
+    "label": ("label", "labels", "class", "(ihc|her2|glut1)?score"),
     "split": ("split",),
     "fold": ("fold", "(k|cv)fold|fold(id|no|number)"),
     "group": ("group", "groups|groupid"),
     "patient": (f"patient{_ID}", f"(subject|participant|donor){_ID}|(p|pt|pat)id", f"case{_ID}"),
+    "core": (f"(tma)?(core|spot){_ID}",),
     "site": ("site",),
     "slide": ("slide", f"(slide|wsi){_ID}"),
     "slide_label": ("slidelabel",),

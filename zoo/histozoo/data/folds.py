@@ -6,6 +6,7 @@ import pandas as pd
 from histozoo.api.contracts import Array, InnerFolds
 
 INNER_FOLDS = 3
+_HOLD_OUT_ROWS = 2000  # enough to choose an epoch by
 
 
 def link(groups: Array, pictures: Array) -> Array:
@@ -60,3 +61,16 @@ def inner_folds(units: Array, strata: Array, seed: int) -> InnerFolds:
     fold = deal(units, strata, INNER_FOLDS, seed)
     pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
     return pairs if all(len(set(strata[fit].tolist()) - {-1}) > 1 for fit, _ in pairs) else []
+
+
+def hold_out(units: Array, strata: Array, seed: int) -> tuple[Array, Array] | None:
+    """(fit, check) rows that both have every class. `check` is a sixth or less, or if need be a third."""
+    n_classes = len(np.unique(strata))
+    for n_folds in dict.fromkeys([max(6, len(units) // _HOLD_OUT_ROWS), 6, 4, 3]):
+        fold = deal(units, strata, n_folds, seed)
+        for k in np.unique(fold):
+            fit, check = np.flatnonzero(fold != k), np.flatnonzero(fold == k)
+            whole = len(np.unique(strata[fit])) == len(np.unique(strata[check])) == n_classes
+            if whole and len(check) <= 0.4 * len(units):
+                return fit, check
+    return None

@@ -10,11 +10,17 @@ from histozoo.data.columns import split_of
 
 
 def with_groups(table: pd.DataFrame, group_from: str | None, source: str, notes: list[str]) -> pd.DataFrame:
-    """Settles `group` from the paths, its own column or the patient's, and checks `slide`."""
+    """Settles `group` from the paths, its own column, the patient's or the core's, and checks `slide`."""
     if group_from:
         table = table.assign(group=_from_paths(table, group_from, source))
         first = table.loc[table["id"] == min(table["id"])].iloc[0]
         notes.append(f"Groups come from the paths: {first['id']} is in {first['group']!r}.")
+    if "core" in table:
+        # Cores are numbered afresh on each slide or in each patient, so those come first.
+        known = "group" in table or "patient" in table or ("slide" in table and table["slide"].nunique() > 1)
+        table = table.drop(columns="core") if known else table.rename(columns={"core": "group"})
+        if not known:
+            notes.append("Cores are kept whole. If a patient gave several, add a patient column.")
     for column in table.columns.intersection(["group", "patient", "slide"]):
         table[column] = _one_spelling(table, column, source, notes)
     if "patient" not in table:

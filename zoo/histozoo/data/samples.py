@@ -27,10 +27,12 @@ class Samples:
     source: str
     """The data as the user named it, for messages."""
     notes: tuple[str, ...] = ()
+    ranks: dict[str, float] | None = None
+    """Where the task is ordinal: each class's place on the scale, lowest first."""
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
-        return class_order(self.table["label"].unique())
+        return tuple(self.ranks or class_order(self.table["label"].unique()))
 
     @cached_property
     def slide_labels(self) -> dict[str, str]:

@@ -44,7 +44,9 @@ class Split:
         return digest([self.sides, pd.factorize(self.units)[0]])
 
 
-def make_split(samples: Samples, digests: Array, rule: SplitRule = "auto", seed: int = 0) -> Split:
+def make_split(
+    samples: Samples, digests: Array, rule: SplitRule = "auto", seed: int = 0, cross_validate: bool = True
+) -> Split:
     table, notes = samples.table, list[str]()
     pictures = number_pictures(samples, digests)
     grouping = next((column for column in ("group", "slide") if column in table), None)
@@ -56,9 +58,8 @@ def make_split(samples: Samples, digests: Array, rule: SplitRule = "auto", seed:
     labels = samples.column("label" if samples.classes else "slide_label")
 
     if rule == "auto" and ("test" in given or ("val" in given and "fold" not in table)):
-        sides, description = _given_split(samples, notes)
-        held_out = {side: np.flatnonzero(sides == side) for side in ("val", "test", "external")}
-        folds = [Fold("0", np.flatnonzero(sides == "train"), {k: v for k, v in held_out.items() if len(v)})]
+        sides = _given_split(samples, notes)
+        folds, description = _one_fold(sides, "The data's own split")
     else:
         sides = np.full(len(table), "external", dtype=object)
         if rule == "auto" and "fold" in table:
@@ -72,6 +73,9 @@ def make_split(samples: Samples, digests: Array, rule: SplitRule = "auto", seed:
             how = "{} random stratified folds" if rule == "random" else "{} stratified folds"
         folds = _cross_validation(samples, sides, external)
         description = how.format(len(set(sides[~external])))
+        if not cross_validate:
+            sides[~external] = np.where(sides[~external] == folds[0].name, "test", "train").astype(object)
+            folds, description = _one_fold(sides, f"One of {description[0].lower()}{description[1:]}")
 
     check_copies(samples, pictures, sides, notes)
     description += "; " + describe_groups(samples, grouping, sides, rule == "random", notes)
@@ -84,7 +88,7 @@ def _refuse_empty(samples: Samples, column: str, among: Array | bool = True) -> 
         raise InputError(f"{samples.source}: the {column} is empty for {some(ids, 3)}. Fill it in.")
 
 
-def _given_split(samples: Samples, notes: list[str]) -> tuple[Array, str]:
+def _given_split(samples: Samples, notes: list[str]) -> Array:
     _refuse_empty(samples, "split")
     sides = samples.column("split").copy()
     if "train" not in sides:
@@ -94,8 +98,14 @@ def _given_split(samples: Samples, notes: list[str]) -> tuple[Array, str]:
         notes.append("There is no test split, so the validation split is scored as the test.")
     if "fold" in samples.table:
         notes.append("The split column decides what is tested; the fold column is not used.")
-    counts = {side: int((sides == side).sum()) for side in ("train", "val", "test", "external")}
-    return sides, f"The data's own split ({', '.join(f'{n:,} {side}' for side, n in counts.items() if n)})"
+    return sides
+
+
+def _one_fold(sides: Array, name: str) -> tuple[list[Fold], str]:
+    parts = {side: np.flatnonzero(sides == side) for side in ("train", "val", "test", "external")}
+    parts = {side: rows for side, rows in parts.items() if len(rows)}
+    sizes = ", ".join(f"{len(rows):,} {side}" for side, rows in parts.items())
+    return [Fold("0", parts.pop("train"), parts)], f"{name} ({sizes})"
 
 
 def _cross_validation(samples: Samples, sides: Array, external: Array) -> list[Fold]:

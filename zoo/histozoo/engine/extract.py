@@ -58,7 +58,7 @@ def extract(jobs: Sequence[Job], scan: Scan) -> None:
                         began = time.perf_counter()
                         if job not in runners:
                             runners[job] = job.open()
-                        features = _run(job, runners[job], [views[at] for at in mine], pool)
+                        features = run_job(job, runners[job], [views[at] for at in mine], pool)
                         seconds = (time.perf_counter() - began) / len(mine), decoding + transforming
                         if not (finite := np.isfinite(features).all(axis=(1, 2))).all():
                             raise InputError(
@@ -104,7 +104,7 @@ def _views(
     return _timed(pool, views, images) if views else ({at: [image] for at, image in images.items()}, 0.0)
 
 
-def _run(job: Job, runner: Runner, views: list[list[Image]], pool: Executor) -> Array:
+def run_job(job: Job, runner: Runner, views: list[list[Image]], pool: Executor) -> Array:
     if len({len(each) for each in views}) > 1:
         raise InputError(
             f"The transforms before {job.name} must make as many views of one image as of another."

@@ -33,6 +33,10 @@ def cpu() -> dict[str, str]:
     return {"name": (name or platform.machine()) + family, "flags": fields.get("flags", "")}
 
 
+def cpu_has_bf16() -> bool:
+    return "avx512_bf16" in cpu()["flags"]
+
+
 def cpu_summary() -> str:
     return f"{cpu()['name']}, {cores()} cores"
 

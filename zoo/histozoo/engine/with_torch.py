@@ -12,7 +12,7 @@ from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
 from histozoo.engine import hardware
 
-_TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(asked: str) -> str:
@@ -34,12 +34,12 @@ def native_precisions(device: str) -> list[str]:
         return ["fp16", "bf16"] if torch.cuda.is_bf16_supported(including_emulation=False) else ["fp16"]
     if device == "mps":
         return ["fp16"]
-    return ["bf16"] if "avx512_bf16" in hardware.cpu()["flags"] else []
+    return ["bf16"] if hardware.cpu_has_bf16() else []
 
 
 class TorchRunner:
     def __init__(self, encoder: Any, device: str, precision: str) -> None:
-        self._encoder, self._device, self._type = encoder.to(device), device, _TYPES[precision]
+        self._encoder, self._device, self._type = encoder.to(device), device, TYPES[precision]
         self._batch = 4 if device == "cpu" else 32
 
     def __call__(self, images: Sequence[Image], pool: Executor) -> Array:

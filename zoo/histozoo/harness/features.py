@@ -9,7 +9,7 @@ import numpy as np
 
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
-from histozoo.api.records import NETWORK_SETTINGS, Backbone, Transform
+from histozoo.api.records import NETWORK_SETTINGS, Backbone
 from histozoo.data.files import digest
 from histozoo.engine import hardware
 from histozoo.engine.blueprint import Blueprint, check_settings, draw_up
@@ -17,7 +17,9 @@ from histozoo.engine.extract import Job, Views
 from histozoo.engine.runtime import MAX_STRAYING_16, prepare
 from histozoo.engine.store import Store
 from histozoo.engine.work import spread
+from histozoo.harness.chain import Chain
 from histozoo.harness.resolve import Resolved, Use
+from histozoo.training.setup import Setup, choose_setup
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,12 @@ class Sources:
             for use in recipe.backbones
         ]
 
-    def views(self, recipe: Resolved) -> Views | None:
+    def views(self, recipe: Resolved) -> Chain | None:
         chain = [use.identity for use in recipe.transforms]
-        return self._once(chain, _chain, recipe.transforms) if chain else None
+        return self._once(chain, Chain, recipe.transforms) if chain else None
+
+    def setup(self, recipe: Resolved) -> Setup | None:
+        return choose_setup(self._device, self._precision) if recipe.needs("trainer") else None
 
     def _once(self, key: Any, make: Callable[..., Any], *arguments: Any) -> Any:
         """A failure is remembered too: a hub that cannot be reached is asked once."""
@@ -125,21 +130,3 @@ def _function_runner(use: Use[Backbone]) -> Callable[[Sequence[Image], Executor]
         return np.stack(vectors)
 
     return run
-
-
-def _chain(transforms: list[Use[Transform]]) -> Views:
-    def views(image: Image) -> list[Image]:
-        images = [image]
-        for use in transforms:
-            results = [use.record.function(each.copy(), **use.options) for each in images]
-            images = [view for out in results for view in (out if isinstance(out, Sequence) else [out])]
-            for odd in (each for each in images or results if not _is_image(each)):
-                got = f"{odd.dtype} {odd.shape}" if isinstance(odd, np.ndarray) else type(odd).__name__
-                raise InputError(f"{use.record.name} must return (height, width, 3) uint8 arrays, not {got}.")
-        return [np.ascontiguousarray(each) for each in images]
-
-    return views
-
-
-def _is_image(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] == (3,)

@@ -1,7 +1,7 @@
 """Any scikit-learn classifier, with any transformers before it, as a head."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from histozoo.api.contracts import Array, InnerFolds, offer
 from histozoo.api.errors import InputError
 from histozoo.api.records import Head
+from histozoo.data.order import ask_for_order
 from histozoo.harness.resolve import Use
 
 
@@ -25,6 +26,8 @@ class HeadChain:
         labels: Array,
         inner_folds: InnerFolds,
         columns: list[slice],
+        backbones: Sequence[str],
+        ranks: Mapping[str, float] | None,
         **per_patch: Array | None,
     ) -> "HeadChain":
         """`features` may stack several views. Labels, folds and the like are repeated to match."""
@@ -42,7 +45,13 @@ class HeadChain:
         self._present, codes = np.unique(np.tile(labels, n_views), return_inverse=True)
         extras["class_names"] = tuple(self._classes[at] for at in self._present)
         for step in self._steps:
-            wanted = offer(step.fit, columns=columns, **extras)
+            wanted = offer(step.fit, columns=columns, backbones=backbones, ranks=None, **extras)
+            if "ranks" in wanted:
+                if not ranks and len(self._classes) > 2:
+                    raise InputError(ask_for_order(self._classes))
+                wanted["ranks"] = np.array(
+                    [ranks[name] for name in extras["class_names"]] if ranks else [0, 1]
+                )
             # A scikit-learn search left to itself would deal its own folds, and part patients.
             cv = _parameters(step).get("cv", "none")
             if (cv is None or isinstance(cv, int)) and inner_folds:
@@ -52,7 +61,7 @@ class HeadChain:
             step.fit(features, codes, **wanted)
             if step is not self._steps[-1]:
                 features = step.transform(features)
-                columns = [slice(0, features.shape[1])]
+                columns, backbones = [slice(0, features.shape[1])], ["+".join(backbones)]
         return self
 
     @property

@@ -16,6 +16,7 @@ from histozoo.api.errors import InputError, suggest
 from histozoo.api.records import NETWORK_SETTINGS, Backbone, Record, Suite, Transform
 
 REQUIRED = inspect.Parameter.empty
+DRAWS = 3  # views that a random transform adds to the image itself
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", Path: "a file that exists"}
 
@@ -26,12 +27,19 @@ class Option:
     default: Any
 
 
+def is_random(transform: Transform) -> bool:
+    return "rng" in inspect.signature(transform.function).parameters
+
+
 def options_of(record: Record) -> dict[str, Option]:
     if isinstance(record, Backbone) and not record.function:
         fields = _parameters(Backbone)
         settings = {name: Option(fields[name].type, getattr(record, name)) for name in NETWORK_SETTINGS}
         own = _parameters(record.network) if record.network else {}
         return {name: option for name, option in (own | settings).items() if name != "pretrained"}
+    if isinstance(record, Transform) and is_random(record):
+        own = _parameters(record.function, skip=1)
+        return {name: option for name, option in own.items() if name != "rng"} | {"draws": Option(int, DRAWS)}
     if isinstance(record, Backbone | Transform):
         return _parameters(typing.cast(Callable[..., Any], record.function), skip=1)
     if isinstance(record, Suite):

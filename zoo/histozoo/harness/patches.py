@@ -11,7 +11,7 @@ from histozoo.api.errors import InputError
 from histozoo.data.columns import CONTEXT
 from histozoo.data.images import read_image
 from histozoo.data.samples import Samples
-from histozoo.engine.extract import Views
+from histozoo.harness.chain import Chain
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Subset:
     _samples: Samples
     _features: Array | None
     """(all samples, views, width)"""
-    _views: Views | None
+    _views: Chain | None
     _rows: Array
 
     def at(self, rows: Array) -> "Subset":
@@ -36,16 +36,22 @@ class Subset:
 
     @cached_property
     def n_views(self) -> int:
-        return len(self._images(0)) if self._features is None else self._features.shape[1]
+        if self._features is not None:
+            return self._features.shape[1]
+        return len(self._views(self._read(0))) if self._views else 1
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self._views and self._views.is_random)
 
     def features(self, view: int = 0) -> Array:
         if self._features is None:
             raise InputError("A plugin asked for features without 'features' in its record's needs.")
         return self._features[self._rows, view]
 
-    def pixels(self, index: int, view: int = 0) -> Image:
-        return np.array(self._images(index)[view])
+    def pixels(self, index: int, view: int = 0, rng: np.random.Generator | None = None) -> Image:
+        image, view = self._read(index), range(self.n_views)[view]
+        return np.array(self._views.one(image, view, rng) if self._views else image, order="C")
 
-    def _images(self, index: int) -> list[Image]:
-        image = read_image(self._samples.table["path"].iat[self._rows[index]])
-        return self._views(image) if self._views else [image]
+    def _read(self, index: int) -> Image:
+        return read_image(self._samples.table["path"].iat[self._rows[index]])

@@ -1,42 +1,24 @@
-"""A task and its rows. A row's id hashes all that its predictions depend on."""
+"""The rows of a task. A row's id hashes all that its predictions depend on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
 
 from histozoo.api.errors import InputError, describe, some
-from histozoo.api.records import Suite
 from histozoo.data.files import digest
 from histozoo.data.leaks import straddling
 from histozoo.data.samples import Samples
 from histozoo.data.splits import Split
-from histozoo.engine.extract import Views
-from histozoo.engine.scan import Scan
+from histozoo.harness.chain import Chain
 from histozoo.harness.features import Source, with_settings
-from histozoo.harness.resolve import Resolved, Use
+from histozoo.harness.resolve import Resolved
+from histozoo.harness.task import Task
+from histozoo.training import setup as training
 
 # Raise it when the harness would make other predictions from the same plugins, data and folds.
 VERSION = 1
-_PROVIDED = ("features", "pixels", "network", "predictions")
-
-
-@dataclass(frozen=True)
-class Task:
-    suite: Use[Suite]
-    samples: Samples
-    scan: Scan
-    split: Split
-    seed: int
-    synthetic: bool
-    settings: dict[str, Any]
-    """The arguments of `run`, other than the recipe, that would make the row again."""
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Of names, pixels and labels. The same wherever the data lies and however it was listed."""
-        table = self.samples.table.drop(columns=["path", "split", "fold"], errors="ignore")
-        return digest([{name: table[name].tolist() for name in table}, self.scan.digests.tobytes().hex()])
+_PROVIDED = ("features", "pixels", "network", "trainer", "predictions")
 
 
 @dataclass(frozen=True)
@@ -44,21 +26,28 @@ class Row:
     task: Task
     recipe: Resolved
     sources: Sequence[Source]
-    views: Views | None
+    views: Chain | None
+    setup: training.Setup | None
+    """None where nothing needs the trainer."""
 
     @cached_property
     def id(self) -> str:
         task, features = self.task, [source.identity for source in self.sources]
         data = [task.suite.identity, task.fingerprint, task.split.fingerprint, task.seed]
-        return digest([VERSION, data, self.recipe.plugins, features])[:12]
+        data += [protocol] if (protocol := task.settings["protocol"]) != "default" else []
+        trainer = [training.VERSION, self.setup.device, self.setup.precision] if self.setup else []
+        return digest([VERSION, data, self.recipe.plugins, features, *trainer])[:12]
 
     @property
-    def precision(self) -> str:
-        """Of its networks. Plain functions are exact, which counts as fp32."""
-        return (
-            "+".join(sorted({source.about.get("precision") or "" for source in self.sources} - {""}))
-            or "fp32"
-        )
+    def precisions(self) -> list[str]:
+        """Of its networks. Plain functions are exact, and have none."""
+        used = [source.about.get("precision") for source in self.sources]
+        return sorted({name for name in [*used, self.setup and self.setup.precision] if name})
+
+    @property
+    def weights_files(self) -> list[Path]:
+        records = [source.blueprint.record for source in self.sources if source.blueprint]
+        return [Path(record.weights) for record in records if record.weights]
 
 
 def check_recipe(recipe: Resolved, samples: Samples) -> None:

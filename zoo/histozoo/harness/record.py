@@ -26,6 +26,8 @@ _LIBRARIES = (
     "torch",
     "timm",
     "transformers",
+    "lightning",
+    "peft",
 )
 
 
@@ -35,14 +37,15 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     tables = {
         level: pd.concat(each).sort_values("id", kind="stable") for level, each in parts.items() if each
     }
+    backbone_notes = [note for source in row.sources for note in source.notes]
     result = {
         "row": row.id,
         "suite": task.settings["suite"],
-        "protocol": "default",
+        "protocol": task.settings["protocol"],
         "recipe": vars(row.recipe.recipe),
         "fraction": 1.0,
         "seed": task.seed,
-        "precision": row.precision,
+        "precision": "+".join(row.precisions) or "fp32",
         "level": "slide" if outcome.slides else "patch",
         "metric": task.suite.record.metric,
         "data": {
@@ -58,14 +61,14 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             "fingerprint": task.split.fingerprint,
             "notes": task.split.notes,
         },
-        "scores": {level: _scores(table) for level, table in tables.items()},
+        "scores": {level: _scores(table, samples.ranks) for level, table in tables.items()},
         "seconds": {phase: round(seconds, 4) for phase, seconds in outcome.seconds.items()},
         "hardware": {
             "cpu": hardware.cpu_summary(),
-            "features": outcome.feature_hardware,
+            "features": outcome.hardware,
             "system": platform.system(),
         },
-        "notes": [note for source in row.sources for note in source.notes],
+        "notes": list(dict.fromkeys([*task.suite.record.notes, *backbone_notes, *outcome.notes])),
         "backbones": [source.about for source in row.sources],
         "plugins": {"suite": [task.suite.identity], **row.recipe.plugins},
         "fits": outcome.fits,
@@ -73,10 +76,12 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": _command(row),
     }
+    if published := task.suite.record.published:
+        result["published"] = vars(published)
     save_result(out, result, tables)
 
 
-def _scores(table: pd.DataFrame) -> dict[str, Any]:
+def _scores(table: pd.DataFrame, ranks: dict[str, float] | None) -> dict[str, Any]:
     columns = class_columns(table)
     return {
         split: score(
@@ -84,6 +89,7 @@ def _scores(table: pd.DataFrame) -> dict[str, Any]:
             part["predicted"].to_numpy(),
             part[list(columns.values())].to_numpy(),
             list(columns),
+            ranks,
         )
         for split, part in table[table["label"] != ""].groupby("split")
     }
@@ -91,10 +97,13 @@ def _scores(table: pd.DataFrame) -> dict[str, Any]:
 
 def _command(row: Row) -> str:
     settings = {**row.task.settings, **vars(row.recipe.recipe)}
-    if any("precision" in source.about for source in row.sources) and "+" not in row.precision:
-        settings["precision"] = row.precision
+    if len(row.precisions) == 1:
+        settings["precision"] = row.precisions[0]
+    for method in row.task.suite.record.methods:  # they would fill the parts that this recipe leaves out
+        parts = ("transform", "corrector", "aggregator")
+        settings |= {part: "none" for part in parts if vars(method)[part] and not settings[part]}
     words = ["histozoo", "run", settings.pop("suite")]
     for name, value in settings.items():
-        if value not in (None, "", "auto"):
+        if value not in (None, "", "auto") and (name, value) != ("protocol", "default"):
             words += [f"--{name.replace('_', '-')}", str(value)]
     return shlex.join(words)

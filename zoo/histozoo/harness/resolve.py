@@ -1,15 +1,15 @@
 """From a recipe's text to plugins with typed options. What cannot run is refused here."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from histozoo.api.errors import InputError, some
-from histozoo.api.recipe import Recipe, Step, parse
+from histozoo.api.errors import InputError, some, suggest
+from histozoo.api.recipe import Recipe, Step, parse, shorthand
 from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Record, Strategy, Suite, Transform
 from histozoo.data.files import file_digest
 from histozoo.harness.options import bind, options_of
@@ -82,14 +82,52 @@ class Resolved:
 
 
 def grid(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) -> Iterator[Recipe]:
-    """Flags vary the given recipes. With none given: the suite's own, unless the flags name backbones."""
+    """Flags vary the given recipes. With none given: the suite's own, or its methods for named backbones."""
     given = {part: values for part, values in flags.items() if values}
-    for base in recipes or ([Recipe()] if "backbone" in given else suite.recipes or [Recipe()]):
+    for base in recipes or (suite.methods if "backbone" in given else suite.recipes) or [Recipe()]:
         for values in product(*given.values()):
             yield replace(base, **dict(zip(given, values, strict=True)))
+    yield from suite.baselines
+
+
+def with_options(recipes: Iterable[Recipe], options: Sequence[str]) -> list[Recipe]:
+    """`name:key=value` reaches every step of that name, and overrules what the step had."""
+    parts = [vars(recipe).copy() for recipe in recipes]
+    for text in options:
+        if len(steps := parse(text)) != 1 or not steps[0].options:
+            raise InputError(f"--option takes name:key=value, not {text!r}.")
+        name, names = steps[0].name, list[str]()
+        for recipe, part in product(parts, vars(Recipe())):
+            chain = parse(recipe[part])
+            names += [step.name for step in chain]
+            if any(step.name == name for step in chain):
+                extras = [steps[0].options if step.name == name else {} for step in chain]
+                trees = [{"name": s.name, **s.options, **more} for s, more in zip(chain, extras, strict=True)]
+                recipe[part] = shorthand(trees)
+        if name not in names:
+            raise InputError(f"--option {text}: no recipe of this run uses {name!r}. {suggest(name, names)}")
+    return [Recipe(**recipe) for recipe in parts]
+
+
+def with_defaults(recipe: Recipe, registry: Registry) -> Recipe:
+    """With the default strategy and head filled in, and without the parts that would not run."""
+    if recipe.aggregator not in ("", "none"):
+        aggregator = _named(registry, Aggregator, recipe.aggregator)
+        if "predictions" not in aggregator.needs:
+            return replace(recipe, strategy="", head="", corrector="")
+    defaults = (entry.record.name for entry in registry.of_kind(Strategy) if vars(entry.record)["default"])
+    name = recipe.strategy or next(defaults, "")
+    head = _named(registry, Strategy, name).head
+    return replace(recipe, strategy=name, head=(recipe.head or head) if head else "")
+
+
+def _named(registry: Registry, kind: type[R], text: str) -> R:
+    return cast(R, registry.find(kind, _only_step(kind, text).name).record)
 
 
 def resolve(recipe: Recipe, registry: Registry) -> Resolved:
+    recipe = with_defaults(recipe, registry)
+
     def uses(kind: type[R], text: str) -> list[Use[R]]:
         return [] if text == "none" else [_use(registry, kind, step) for step in parse(text)]
 
@@ -98,16 +136,7 @@ def resolve(recipe: Recipe, registry: Registry) -> Resolved:
     aggregator = (
         find_one(registry, Aggregator, recipe.aggregator) if uses(Aggregator, recipe.aggregator) else None
     )
-    if aggregator and "predictions" not in aggregator.record.needs:
-        strategy, recipe = None, replace(recipe, strategy="", head="", corrector="")
-    else:
-        defaults = (
-            entry.record.name for entry in registry.of_kind(Strategy) if vars(entry.record)["default"]
-        )
-        name = recipe.strategy or next(defaults, "")
-        strategy = find_one(registry, Strategy, name)
-        head = (recipe.head or strategy.record.head) if strategy.record.head else ""
-        recipe = replace(recipe, strategy=name, head=head)
+    strategy = find_one(registry, Strategy, recipe.strategy) if recipe.strategy else None
     transforms, heads = uses(Transform, recipe.transform), uses(Head, recipe.head)
     if recipe.head and not heads:
         raise InputError(f"The strategy {recipe.strategy} needs a head.")
@@ -116,14 +145,20 @@ def resolve(recipe: Recipe, registry: Registry) -> Resolved:
         recipe, backbones, transforms, strategy, heads, uses(Corrector, recipe.corrector), aggregator
     )
     if resolved.needs("network") and (plain := [use.record.name for use in backbones if use.record.function]):
-        raise InputError(f"{recipe}: this needs a network, and {some(plain)} is none.")
+        raise InputError(
+            f"{recipe}: this needs a network, and {some(plain)} is none. Try another --strategy."
+        )
     return resolved
 
 
 def find_one(registry: Registry, kind: type[R], text: str) -> Use[R]:
+    return _use(registry, kind, _only_step(kind, text))
+
+
+def _only_step(kind: type[Record], text: str) -> Step:
     if len(steps := parse(text)) != 1:
         raise InputError(f"Name one {kind.kind}, not {text!r}.")
-    return _use(registry, kind, steps[0])
+    return steps[0]
 
 
 def _use(registry: Registry, kind: type[R], step: Step) -> Use[R]:

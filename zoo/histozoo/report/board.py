@@ -61,8 +61,9 @@ class Board:
         """leaderboard.csv, .md and .html."""
         out, tables = Path(out), sections(self.results.values())
         write_csv(out / "leaderboard.csv", self.to_pandas())
-        write_text(out / "leaderboard.md", markdown(tables))
-        write_text(out / "leaderboard.html", page(tables))
+        unfinished = list(map(str, self.failures))
+        write_text(out / "leaderboard.md", markdown(tables, unfinished))
+        write_text(out / "leaderboard.html", page(tables, unfinished))
         return replace(self, page=out / "leaderboard.html")
 
     def __repr__(self) -> str:

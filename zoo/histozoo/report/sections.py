@@ -1,13 +1,40 @@
 """Results sorted into tables of comparable rows, as text that every format shares."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from histozoo.data.files import digest
+from histozoo.report.curves import trainings
 from histozoo.report.results import Result
 
 METRICS = {"accuracy": "accuracy", "balanced_accuracy": "balanced acc.", "macro_f1": "macro F1", "auc": "AUC"}
+ORDINAL = {"kappa": "kappa", "mae": "MAE"}
+_LONGEST_OPTIONS = 32
+
+
+@dataclass
+class Footnotes:
+    """Long options leave their cell for a note under the table."""
+
+    marks: dict[str, int] = field(default_factory=dict)
+
+    def shorten(self, text: str) -> str:
+        name, _, options = text.partition(":")
+        if len(options) <= _LONGEST_OPTIONS or "=" not in options:
+            return text
+        return f"{name} ({self.marks.setdefault(text, len(self.marks) + 1)})"
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"({mark}) {text}" for text, mark in self.marks.items()]
+
+
+class Table(NamedTuple):
+    header: list[str]
+    cells: list[list[str]]
+    numeric: list[bool]
+    footnotes: list[str]
 
 
 def flat(result: Result) -> dict[str, Any]:
@@ -21,11 +48,13 @@ def flat(result: Result) -> dict[str, Any]:
     }
     line |= {"fraction": result["fraction"], "precision": result["precision"], "n_test": test.get("n", 0)}
     line |= {metric: test.get(metric) for metric in METRICS}
+    line |= {metric: test[metric] for metric in ORDINAL if metric in test}
     line["seconds"] = round(sum(result["seconds"].values()), 3)
+    line["fit_seconds"] = round(result["seconds"].get("fit", 0), 3)
     if external := by_split.get("external"):
         line |= {
             "n_external": external["n"],
-            **{f"external_{metric}": external[metric] for metric in METRICS},
+            **{f"external_{metric}": external[metric] for metric in METRICS | ORDINAL if metric in external},
         }
     line |= {name: result[name] for name in ("level", "protocol", "seed")}
     line |= {"data": result["data"]["name"], "synthetic": result["data"]["synthetic"]}
@@ -61,6 +90,7 @@ class Section:
     def title(self) -> str:
         first = self.results[0]
         marks = [" (synthetic)" * first["data"]["synthetic"], ", by slide" * (first["level"] == "slide")]
+        marks.append(f", {first['protocol']} protocol" * (first["protocol"] != "default"))
         return f"{first['suite']} on {first['data']['name']}{''.join(marks)}"
 
     @property
@@ -94,30 +124,45 @@ class Section:
         return list(dict.fromkeys(notes))
 
     @property
+    def published(self) -> tuple[str, Table] | None:
+        """The study's own table, under its caption."""
+        if not (study := self.results[0].get("published")):
+            return None
+        caption = (
+            f"Published, on the study's own data, and not comparable with the rows above: {study['source']}"
+        )
+        return caption, Table(
+            study["header"], study["rows"], [at > 0 for at in range(len(study["header"]))], []
+        )
+
+    @property
     def timing(self) -> str:
         machines = "; ".join(dict.fromkeys(map(machine, self.results)))
         return f"Seconds are what a row costs alone, with no features cached, on {machines}."
 
-    def table(self) -> tuple[list[str], list[list[str]], list[bool]]:
-        """The header, the cells, and which columns hold numbers."""
-        lines = [flat(result) for result in self.results]
+    def table(self) -> Table:
+        lines, marks = [flat(result) for result in self.results], Footnotes()
         parts = ["backbone", "transform", "strategy", "head", "corrector", "aggregator", "precision", "seed"]
         differ = {part for part in parts if len({line[part] for line in lines}) > 1}
         filled = {part for part in parts if any(line[part] for line in lines)} - {"strategy", "seed"}
-        parts = [part for part in parts if part in differ | filled]
-        scores = dict(METRICS)
+        trained = any(map(trainings, self.results))
+        parts = [part for part in parts if part in differ | filled or (part == "strategy" and trained)]
+        scores = {name: title for name, title in (METRICS | ORDINAL).items() if name in lines[0]}
         if "n_external" in lines[0]:
-            scores[f"external_{self.metric}"] = f"external {METRICS[self.metric]}"
-        keys = [line[self.metric] for line in lines]
+            scores[f"external_{self.metric}"] = f"external {scores[self.metric]}"
+        times = {"fit_seconds": "fitting"} if trained or self.published else {}
+        times = {"seconds": "seconds", **times}
+        keys = [line.get(self.metric) for line in lines]
         cells = [
-            [str(keys.index(line[self.metric]) + 1)]  # equal scores share a rank
-            + [str(line[part]) for part in parts]
+            [str(keys.index(line.get(self.metric)) + 1)]  # equal scores share a rank
+            + [marks.shorten(str(line[part])) for part in parts]
             + [show(line.get(name)) for name in scores]
-            + [f"{line['seconds']:.1f}", line["row"]]
+            + [f"{line[name]:.1f}" for name in times]
+            + [line["row"]]
             for line in lines
         ]
-        header = ["#", *parts, *scores.values(), "seconds", "row"]
-        return header, cells, [name not in (*parts, "row") for name in header]
+        header = ["#", *parts, *scores.values(), *times.values(), "row"]
+        return Table(header, cells, [name not in (*parts, "row") for name in header], marks.notes)
 
 
 def sections(results: Iterable[Result]) -> list[Section]:
@@ -126,7 +171,7 @@ def sections(results: Iterable[Result]) -> list[Section]:
         groups.setdefault(table_id(result), []).append(result)
 
     def rank(result: Result) -> tuple[float, str]:
-        return -(flat(result)[result["metric"]] or 0), result["row"]
+        return -(flat(result).get(result["metric"]) or 0), result["row"]
 
     found = [Section(sorted(group, key=rank)) for group in groups.values()]
     return sorted(found, key=lambda section: (section.title, section.facts))

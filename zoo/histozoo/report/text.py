@@ -3,40 +3,58 @@
 import re
 from collections.abc import Sequence
 
-from histozoo.report.sections import Section
+from histozoo.report.sections import Section, Table
 
 
 def terminal(sections: Sequence[Section]) -> str:
+    def lines_of(table: Table) -> list[str]:
+        return [*aligned([table.header, *table.cells], table.numeric, "  "), "", *table.footnotes]
+
     blocks = []
     for section in sections:
-        header, cells, numeric = section.table()
-        lines = [section.title, *section.facts, "", *_aligned([header, *cells], numeric, "  "), ""]
-        blocks.append("\n".join(map(_printable, [*lines, *section.notes, section.timing])))
+        lines = [
+            section.title,
+            *section.facts,
+            "",
+            *lines_of(section.table()),
+            *section.notes,
+            section.timing,
+        ]
+        if section.published:
+            lines += ["", section.published[0], *lines_of(section.published[1])[:-1]]
+        blocks.append("\n".join(map(printable, lines)))
     return "\n\n".join(blocks)
 
 
-def markdown(sections: Sequence[Section]) -> str:
+def markdown(sections: Sequence[Section], unfinished: Sequence[str] = ()) -> str:
+    def lines_of(table: Table) -> list[str]:
+        rule = ["--:" if is_number else ":--" for is_number in table.numeric]
+        header, *cells = ([_literal(cell) for cell in row] for row in (table.header, *table.cells))
+        return [f"| {line} |" for line in aligned([header, rule, *cells], table.numeric, " | ")]
+
     lines = ["# Leaderboard"]
     for section in sections:
-        header, cells, numeric = section.table()
-        rule = ["--:" if is_number else ":--" for is_number in numeric]
-        table = _aligned([header, rule, *([_literal(cell) for cell in row] for row in cells)], numeric, " | ")
+        table = section.table()
         lines += ["", f"## {_literal(section.title)}", "", _literal(" ".join(section.facts)), ""]
-        lines += [*(f"| {line} |" for line in table), ""]
-        lines += [f"- {_literal(note)}" for note in (*section.notes, section.timing)]
+        lines += [*lines_of(table), ""]
+        lines += [f"- {_literal(note)}" for note in (*table.footnotes, *section.notes, section.timing)]
+        if section.published:
+            lines += ["", _literal(section.published[0]), "", *lines_of(section.published[1])]
+    if unfinished:
+        lines += ["", "## Rows that did not run", "", *(f"- {_literal(text)}" for text in unfinished)]
     return "\n".join(lines) + "\n"
 
 
-def _aligned(rows: list[list[str]], numeric: list[bool], between: str) -> list[str]:
+def aligned(rows: list[list[str]], numeric: list[bool], between: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     specs = [f"{'>' if is_number else '<'}{width}" for is_number, width in zip(numeric, widths, strict=True)]
     return [between.join(map(format, row, specs)) for row in rows]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Control characters in a name could break the line, or drive the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).rstrip()
 
 
 def _literal(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", _printable(text))
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))

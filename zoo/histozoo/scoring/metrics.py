@@ -1,6 +1,6 @@
 """Scores of pooled predictions. One that is undefined is None, never 0."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,13 @@ import pandas as pd
 from histozoo.api.contracts import Array
 
 
-def score(labels: Array, predicted: Array, probabilities: Array, classes: Sequence[str]) -> dict[str, Any]:
+def score(
+    labels: Array,
+    predicted: Array,
+    probabilities: Array,
+    classes: Sequence[str],
+    ranks: Mapping[str, float] | None = None,
+) -> dict[str, Any]:
     """Means run over the classes that `labels` holds. `classes` names the columns of `probabilities`."""
     names = [*classes, *sorted(set(labels) - set(classes))]
     index, size = pd.Index(names, dtype=object), len(names)
@@ -38,8 +44,24 @@ def score(labels: Array, predicted: Array, probabilities: Array, classes: Sequen
         "balanced_accuracy": mean("recall"),
         "macro_f1": mean("f1"),
         "auc": per_class[names[1]]["auc"] if size == 2 else mean("auc"),
+        **(
+            ordinal(confusion, [ranks[name] for name in names])
+            if ranks and ranks.keys() >= set(names)
+            else {}
+        ),
         "per_class": per_class,
         "confusion": confusion.tolist(),
+    }
+
+
+def ordinal(confusion: Array, ranks: Sequence[float]) -> dict[str, float | None]:
+    """Cohen's kappa with quadratic weights, and the mean absolute error in steps of the scale."""
+    apart = np.abs(np.subtract.outer(ranks, ranks))
+    by_chance = np.outer(confusion.sum(axis=1), confusion.sum(axis=0)) / confusion.sum()
+    left = _ratio((confusion * apart**2).sum(), (by_chance * apart**2).sum())
+    return {
+        "kappa": None if left is None else 1 - left,
+        "mae": _ratio((confusion * apart).sum(), confusion.sum()),
     }
 
 

@@ -1,6 +1,8 @@
 """Load a blueprint's network with all of its weights, or fail."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,43 +18,70 @@ from histozoo.engine.networks.encoder import Encoder, Loaded, Output, channels_f
 from histozoo.engine.weights import is_timm
 
 
-def build(blueprint: Blueprint) -> Encoder:
-    record, folder = blueprint.record, blueprint.folder
+def loader_for(blueprint: Blueprint) -> Callable[[Backbone, bool], Loaded]:
+    """Imports the network's library, which takes seconds."""
+    if blueprint.folder is None:
+        return partial(_from_factory, blueprint.options)
+    if is_timm(blueprint.folder):
+        from histozoo.engine.networks.from_timm import load_timm
+
+        return partial(load_timm, blueprint.folder)
+    from histozoo.engine.networks.from_transformers import load_transformers
+
+    return partial(load_transformers, blueprint.folder)
+
+
+def build(blueprint: Blueprint, seed: int | None = None) -> Encoder:
+    """With a seed, the weights are drawn from it and none are loaded."""
+    record = blueprint.record
     try:
-        if folder is None:
-            loaded = _from_factory(record, blueprint.options)
-        elif is_timm(folder):
-            from histozoo.engine.networks.from_timm import load_timm
-
-            loaded = load_timm(folder, record)
-        else:
-            from histozoo.engine.networks.from_transformers import load_transformers
-
-            loaded = load_transformers(folder, record)
+        with _seeded(seed or 0):
+            loaded = loader_for(blueprint)(record, seed is None)
     except InputError:
         raise
     except Exception as error:
         what = record.weights or record.source or record.name
-        raise WeightsError(f"Cannot load {what} ({describe(error)}).") from error
+        way_out = "" if record.weights else f" If you have its weights, write {record.name}:weights=FILE."
+        raise WeightsError(f"Cannot load {what} ({describe(error)}).{way_out}") from error
     return Encoder(loaded, record).eval()
 
 
 def state_digest(record: Backbone, options: Mapping[str, Any]) -> str:
     state = xxhash.xxh3_128()
-    for tensor in _from_factory(record, options).model.state_dict().values():
+    with _seeded(0):
+        model = _from_factory(options, record, pretrained=True).model
+    for tensor in model.state_dict().values():
         state.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return state.hexdigest()
 
 
-def _from_factory(record: Backbone, options: Mapping[str, Any]) -> Loaded:
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """A factory that draws weights draws the same ones each time."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def _forget(model: nn.Module) -> None:
+    for module in model.modules():
+        if callable(reset := getattr(module, "reset_parameters", None)):
+            reset()
+        else:
+            for parameter in module.parameters(recurse=False):
+                nn.init.trunc_normal_(parameter, std=0.02)
+
+
+def _from_factory(options: Mapping[str, Any], record: Backbone, pretrained: bool) -> Loaded:
     assert record.network
-    with torch.random.fork_rng(devices=[]):  # a factory that draws weights draws the same ones each time
-        torch.manual_seed(0)
-        model = record.network(**options, **offer(record.network, pretrained=not record.weights))
+    switch = offer(record.network, pretrained=pretrained and not record.weights)
+    model = record.network(**options, **switch)
     if not isinstance(model, nn.Module):
         raise InputError(f"{record.name}: its network factory returned {type(model).__name__}, not a module.")
-    if record.weights:
+    if pretrained and record.weights:
         load_weights(model, record.weights)
+    elif not pretrained and not switch:
+        _forget(model)  # the factory may have loaded weights
 
     def outputs(model: Any, images: Tensor) -> list[Output]:
         result = model(images)

@@ -30,9 +30,9 @@ def read_state(path: Path) -> dict[str, Tensor]:
     return state
 
 
-def load_weights(model: nn.Module, path: Path) -> None:
+def load_weights(model: nn.Module, path: Path, given: dict[str, Tensor] | None = None) -> None:
     """Every weight of the network must be in the file. A spare classifier's may be too."""
-    state, known = read_state(path), model.state_dict().keys()
+    state, known = read_state(path) if given is None else given, model.state_dict().keys()
     # Wrappers such as DataParallel and Lightning modules put a prefix before every name.
     prefixes = ["", *sorted({name.split(".")[0] + "." for name in state})]
     prefix = max(prefixes, key=lambda prefix: sum(prefix + name in state for name in known))

@@ -15,14 +15,14 @@ from histozoo.engine.networks.checkpoints import load_weights, require
 from histozoo.engine.networks.encoder import Loaded, Output, channels_first
 
 
-def load_timm(folder: Path, record: Backbone) -> Loaded:
+def load_timm(folder: Path, record: Backbone, pretrained: bool) -> Loaded:
     config = json.loads((folder / "config.json").read_bytes())
     fixed = config.get("pretrained_cfg", config).get("fixed_input_size")
     size = {"img_size": record.size_px} if fixed and record.size_px else {}
     model = timm.create_model(f"local-dir:{folder}", num_classes=0, **size)
-    if record.weights:
+    if pretrained and record.weights:
         load_weights(model, record.weights)
-    else:
+    elif pretrained:
         _load_all(model, record)
     own = model.pretrained_cfg
     preprocessing = {name: own.get(name) for name in ("mean", "std", "interpolation")}

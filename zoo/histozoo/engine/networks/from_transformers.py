@@ -16,18 +16,22 @@ from histozoo.engine.networks.checkpoints import read_state, require
 from histozoo.engine.networks.encoder import Loaded, Output
 
 
-def load_transformers(folder: Path, record: Backbone) -> Loaded:
+def load_transformers(folder: Path, record: Backbone, pretrained: bool) -> Loaded:
     transformers.logging.set_verbosity_error()  # its report of unused classifier weights is checked below
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if hasattr(config, "mask_ratio"):
         config.mask_ratio = 0.0  # masked autoencoders hide random tokens even in eval mode
-    # from_pretrained renames a checkpoint's keys, which load_state_dict would not.
-    own = {"state_dict": read_state(record.weights)} if record.weights else {}
-    model, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
-        None if own else folder, config=config, dtype=torch.float32, output_loading_info=True, **own
-    )
-    missing = sorted(report["missing_keys"])
+    architecture = transformers.MODEL_MAPPING[type(config)]
+    if pretrained:
+        # from_pretrained renames a checkpoint's keys, which load_state_dict would not.
+        own = {"state_dict": read_state(record.weights)} if record.weights else {}
+        model, report = architecture.from_pretrained(
+            None if own else folder, config=config, dtype=torch.float32, output_loading_info=True, **own
+        )
+        missing = sorted(report["missing_keys"])
+    else:
+        model, missing = architecture(config).float(), []
     if hasattr(getattr(model, "pooler", None), "dense"):
         # BERT's pooler: ViT checkpoints lack it, or hold it untrained.
         model.pooler, missing = None, [name for name in missing if not name.startswith("pooler.")]

@@ -1,0 +1,133 @@
+"""Strategies that train by gradient. They differ only in which weights learn, and from where they start."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+import histozoo
+
+Plan = tuple[list[Any], float]
+"""A network's parameters that learn, and their default rate under AdamW."""
+
+
+@dataclass(kw_only=True)
+class FineTune:
+    epochs: int | None = None
+    batch: int = 32
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    rate: float | None = None
+    head_rate: float | None = None
+    early_stop: bool = True
+    patience: int | None = None
+    balanced: bool = True
+    flips: bool = True
+    every_view: bool = False
+    test_views: bool = False
+    init: Path | None = None
+    save: bool = True
+
+    def __post_init__(self) -> None:
+        self.schedule(1)
+        if not all(rate is None or 0 < rate < 100 for rate in (self.rate, self.head_rate)):
+            raise ValueError("a rate must lie between 0 and 100.")
+
+    def schedule(self, n_patches: int) -> histozoo.Schedule:
+        """By default 12 epochs for 600 patches, and half as many for each tenfold more."""
+        usual = max(2, min(25, round(12 * (600 / n_patches) ** 0.3)))
+        epochs = usual if self.epochs is None else self.epochs
+        return histozoo.Schedule(
+            epochs=epochs,
+            batch=self.batch,
+            optimiser=self.optimiser,
+            balanced=self.balanced,
+            patience=self.patience,
+        )
+
+    def networks(self, training: histozoo.Training) -> list[Any]:
+        return training.networks()
+
+    def plan(self, branch: Any) -> Plan:
+        return list(branch.network.parameters()), branch.usual_rate
+
+    def finish(self, branch: Any) -> None:
+        """After training, before the model is saved."""
+
+    def fit(self, training: histozoo.Training) -> None:
+        from histozoo_plugins.strategies.trained.fitting import Fitted
+
+        self._fitted = Fitted(self, training)
+        self.details_ = self._fitted.details
+
+    def predict_proba(self, patches: histozoo.Patches) -> NDArray[Any]:
+        return self._fitted.predict_proba(patches)
+
+
+@dataclass(kw_only=True)
+class Scratch(FineTune):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.init:
+            raise ValueError("it starts from random weights. Give init to finetune instead.")
+
+    def networks(self, training: histozoo.Training) -> list[Any]:
+        return training.networks(pretrained=False)
+
+    def plan(self, branch: Any) -> Plan:
+        return list(branch.network.parameters()), 2 * branch.usual_rate
+
+
+@dataclass(kw_only=True)
+class HeadOnly(FineTune):
+    flips: bool = False
+
+    def plan(self, branch: Any) -> Plan:
+        return branch.freeze_all_but(0), 0
+
+
+@dataclass(kw_only=True)
+class LastStages(FineTune):
+    count: int = 1
+    flips: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.count < 1:
+            raise ValueError("count must be 1 or more. With no stage, it is head-only.")
+
+    def plan(self, branch: Any) -> Plan:
+        return branch.freeze_all_but(self.count), branch.usual_rate
+
+
+@dataclass(kw_only=True)
+class Lora(FineTune):
+    rank: int = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= self.rank <= 1024:
+            raise ValueError("rank must lie between 1 and 1,024.")
+
+    def plan(self, branch: Any) -> Plan:
+        from histozoo_plugins.strategies.trained.adapters import add_adapters
+
+        return add_adapters(branch.network, self.rank, branch.weight_size), 0.002
+
+    def finish(self, branch: Any) -> None:
+        from histozoo_plugins.strategies.trained.adapters import merge_adapters
+
+        merge_adapters(branch.network)
+
+
+@histozoo.hookimpl
+def histozoo_strategies() -> list[histozoo.Strategy]:
+    strategies = (
+        ("finetune", FineTune, "Trains the whole network, with a new last layer"),
+        ("last-stages", LastStages, "Trains the last stages, on a frozen front that is computed once"),
+        ("lora", Lora, "Trains low-rank changes to the network's weights"),
+        ("head-only", HeadOnly, "Trains only the new last layer"),
+        ("scratch", Scratch, "Trains the whole network from random weights"),
+    )
+    needs = ("pixels", "network", "trainer")
+    return [histozoo.Strategy(name, make, needs=needs, summary=summary) for name, make, summary in strategies]

@@ -1,0 +1,117 @@
+"""The trainer as an outside plugin uses it, and its parts."""
+
+import math
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+
+from histozoo import Backbone, Examples, Schedule
+from histozoo.data.folds import hold_out
+from histozoo.engine.blueprint import draw_up
+from histozoo.engine.networks import build
+from histozoo.training.batches import Batches, rows_to_check
+from histozoo.training.saved import Saved, Seen
+from histozoo.training.setup import Setup
+from histozoo.training.trainer import FoldTrainer
+from histozoo_plugins.strategies.trained.model import Branch
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    return FoldTrainer(Setup("cpu", "fp32"), 0, tmp_path, Saved(tmp_path / "m", ("a", "b"), (), Seen()), None)
+
+
+def test_sgd_in_pieces_takes_the_steps_of_a_plain_loop_over_whole_batches(trainer):
+    torch.manual_seed(0)
+    X, y = torch.randn(128, 5), torch.randint(2, (128,))
+    model, plain = torch.nn.Linear(5, 2), torch.nn.Linear(5, 2)
+    plain.load_state_dict(model.state_dict())
+    schedule = Schedule(epochs=6, batch=128, optimiser="sgd", balanced=False)
+    rates = [([model.weight], 0.1), ([model.bias], 0.5)]
+    trainer.fit(model, rates, Examples(lambda rows, _: X[rows], y.numpy()), None, schedule)
+
+    groups = [{"params": [plain.weight], "lr": 0.1}, {"params": [plain.bias], "lr": 0.5}]
+    optimiser = torch.optim.SGD(groups, momentum=0.9)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 6)
+    for _ in range(6):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(plain(X), y).backward()
+        optimiser.step()
+        scheduler.step()
+    torch.testing.assert_close(model.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize(("balanced", "expected"), [(True, 0.5), (False, 0.125)])
+def test_balanced_classes_weigh_the_same(trainer, balanced, expected):
+    model, labels = torch.nn.Linear(1, 2), (np.arange(32) < 4).astype(int)
+    examples = Examples(lambda rows, _: torch.zeros(len(rows), 1), labels)
+    trainer.fit(model, [([model.bias], 0.1)], examples, None, Schedule(epochs=120, balanced=balanced))
+    assert trainer.predict(model, examples.load, 1)[0, 1] == pytest.approx(expected, abs=0.02)
+
+
+def test_sure_predictions_do_not_tie(trainer):
+    logits = torch.tensor([[97.0, 0], [98, 0], [99, 0]])
+    chances = trainer.predict(torch.nn.Identity(), lambda rows, _: logits[rows], 3)[:, 1]
+    assert chances.tolist() == pytest.approx([math.exp(-each) for each in (97, 98, 99)], rel=1e-6, abs=0)
+
+
+@given(st.integers(2, 40_000), st.integers(2, 300))
+def test_an_epoch_sees_each_example_once_in_even_pieces(count, batch):
+    batches = Batches(count, Schedule(epochs=2, batch=batch), seed=0)
+    laps = [batches.pieces(lap) for lap in range(batches.laps_an_epoch)]
+    sizes = [len(piece) for lap in laps for piece in lap]
+    assert sorted(np.concatenate([piece for lap in laps for piece in lap])) == list(range(count))
+    assert min(sizes) >= 2 and max(sizes) <= 33 and max(sizes) - min(sizes) <= 1
+    assert all(sum(map(len, lap)) <= 10_000 for lap in laps)
+
+
+def test_a_large_validation_set_is_thinned_and_keeps_its_rare_class():
+    labels = np.r_[np.zeros(50_000, int), np.ones(7, int)]
+    assert np.bincount(labels[rows_to_check(labels)]).tolist() == [2000, 7]
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 14), st.integers(0, 3)), min_size=1, max_size=120), st.integers(0, 9)
+)
+def test_what_is_held_out_parts_no_group_and_lacks_no_class(rows, seed):
+    units, labels = np.array(rows).T
+    if parts := hold_out(units, labels, seed):
+        fit, check = parts
+        assert sorted([*fit, *check]) == list(range(len(rows))) and len(check) < len(fit)
+        assert not set(units[fit]) & set(units[check])
+        assert set(labels[fit]) == set(labels[check]) == set(labels)
+
+
+@pytest.mark.parametrize(("count", "held"), [(600, 100), (100_000, 2000)])
+def test_a_sixth_is_held_out_of_little_data_and_no_more_than_needed_of_much(count, held):
+    assert len(hold_out(np.arange(count), np.arange(count) % 2, 0)[1]) == held
+
+
+@pytest.mark.parametrize(
+    ("library", "name", "last"),
+    [
+        (timm, "resnet18", ["layer4"]),
+        (timm, "densenet121", ["features.denseblock4", "features.norm5"]),
+        (timm, "convnext_atto", ["stages.3", "head"]),
+        (timm, "vit_tiny_patch16_224", ["blocks.11", "norm"]),
+        (timm, "swin_tiny_patch4_window7_224", ["layers.3", "norm"]),
+        (torchvision, "shufflenet_v2_x0_5", ["conv5"]),
+    ],
+)
+def test_the_last_stage_is_found_in_each_family(library, name, last):
+    def network():
+        if library is timm:
+            return timm.create_model(name, num_classes=0)
+        model = torchvision.models.get_model(name)
+        model.fc = torch.nn.Identity()
+        return model
+
+    record = Backbone(name, network=network, size_px=224, mean=(0.5,), std=(0.25,), revision="drawn")
+    branch = Branch(build(draw_up(record, {}, name)))
+    branch.freeze_all_but(1)
+    assert branch.learning == last and branch.has_front

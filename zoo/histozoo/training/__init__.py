@@ -1,0 +1,1 @@
+"""The one Lightning module and trainer, and the models that they leave."""

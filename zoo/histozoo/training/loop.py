@@ -1,0 +1,125 @@
+"""One run of Lightning's trainer: quiet, resumable, and leaving the process as it found it."""
+
+import logging
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import lightning.pytorch as lightning
+import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from torch import Tensor, nn
+
+from histozoo.api.trainer import Examples
+from histozoo.data.files import atomic
+from histozoo.engine.work import progress
+from histozoo.training.batches import Batches
+from histozoo.training.learner import Learner, Rates
+from histozoo.training.setup import Setup
+
+_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
+_CHECKPOINT_SHARE = 0.05  # of the training time, at most
+
+
+def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    with atomic(path) as file:
+        torch.save(checkpoint, file)
+
+
+class _AtomicIO(TorchCheckpointIO):
+    """Lightning's own moves a file from the temporary folder, which a kill can cut short."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+
+class _Progress(lightning.Callback):
+    def __init__(self, bar: Any) -> None:
+        self.bar = bar
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        self.bar.update(trainer.global_step - self.bar.n)
+
+
+def train(
+    model: nn.Module,
+    rates: Rates,
+    examples: Examples,
+    validation: Examples | None,
+    batches: Batches,
+    n_classes: int,
+    setup: Setup,
+    checkpoint: Path,
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The best weights, less the frozen ones, and the record of how they were reached."""
+    due = 0.0
+
+    def save(learner: Learner) -> None:
+        nonlocal due
+        ending = trainer.should_stop or len(learner.curve) == batches.laps
+        if not ending and (began := time.perf_counter()) >= due:
+            trainer.save_checkpoint(checkpoint, weights_only=False)
+            due = began + (time.perf_counter() - began) / _CHECKPOINT_SHARE
+
+    learner = Learner(model, rates, examples, validation, batches, n_classes, save)
+    with _contained(), progress("Training", batches.laps * batches.steps_a_lap, "steps") as bar:
+        trainer = lightning.Trainer(
+            accelerator=setup.device,
+            devices=1,
+            precision=_PRECISIONS[setup.precision],
+            max_epochs=batches.laps,
+            accumulate_grad_batches=batches.pieces_a_step,
+            limit_val_batches=1.0 if validation else 0,
+            num_sanity_val_steps=0,
+            inference_mode=False,
+            callbacks=[_Progress(bar)],
+            # Under Slurm, Lightning would otherwise take over the job's signals and checkpoints.
+            plugins=[_AtomicIO(), LightningEnvironment()],
+            default_root_dir=checkpoint.parent,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(learner, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+    record = {
+        "optimiser": batches.schedule.optimiser,
+        "batch": batches.schedule.batch,
+        "rates": [float(f"{rate:.3g}") for parameters, rate in rates if parameters],
+        "n_examples": batches.count,
+        "n_validation": len(learner.checked),
+        "max_epochs": batches.schedule.epochs,
+        "best_epoch": round(learner.curve[learner.best_lap]["epoch"], 4),
+        "seconds": round(time.perf_counter() - learner.began, 3),
+        "curve": {name: [round(point[name], 4) for point in learner.curve] for name in learner.curve[0]},
+    }
+    return learner.best or learner.changing(), record
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """Lightning talks, and it ends the process on a signal: with status 1 on Ctrl-C, and 0 on SIGTERM."""
+    logs = {log: log.level for log in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        for log in logs:
+            log.setLevel(logging.ERROR)
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    except SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except SystemExit as error:
+        raise error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error from None
+    finally:
+        for log, level in logs.items():
+            log.setLevel(level)
+        if on_interrupt and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, on_interrupt)

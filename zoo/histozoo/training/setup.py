@@ -1,0 +1,32 @@
+"""Where and in what precision networks train. On a CPU it is found without importing torch."""
+
+from dataclasses import dataclass
+
+from histozoo.api.errors import InputError
+from histozoo.engine import hardware
+
+# Raise it when the trainer would reach other weights from the same model, examples and schedule.
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Setup:
+    device: str
+    precision: str
+    gpu: str | None = None
+
+
+def choose_setup(device: str, precision: str) -> Setup:
+    gpu, native = None, ["bf16"] if hardware.cpu_has_bf16() else []
+    if device == "cpu" or (device == "auto" and not hardware.gpu_hint()):
+        device = "cpu"
+    else:
+        from histozoo.engine import with_torch
+
+        device = with_torch.choose_device(device)
+        gpu = with_torch.gpu_name(device) if device != "cpu" else None
+        native = sorted(with_torch.native_precisions(device))  # bf16 first: it needs no loss scaling
+    allowed = [*native, "fp32"]
+    if precision not in ("auto", *allowed):
+        raise InputError(f"This hardware has no native {precision}. Choose from: auto, {', '.join(allowed)}.")
+    return Setup(device, allowed[0] if precision == "auto" else precision, gpu)
