@@ -16,3 +16,7 @@ board() {
 board kather2016-unseen-slides --data kather2016.csv
 board kather2016-random-tiles --data kather2016.csv --split random
 board pcam-1000 --data pcam-1000.csv
+for strategy in head-only last-stages lora finetune scratch; do
+    histozoo run classify --data pcam-1000.csv -b resnet18 --strategy "$strategy" --out "$boards/pcam-1000"
+done
+rm -r "$boards"/*/results/*/models

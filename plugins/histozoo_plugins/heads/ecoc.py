@@ -6,11 +6,13 @@ from itertools import combinations
 import numpy as np
 from scipy.special import softmax
 
+import histozoo
 from histozoo_plugins.heads.base import Array, Inner, TunedHead, lowest
 from histozoo_plugins.heads.linear import FINAL_TOLERANCE, GRID, TUNING_TOLERANCE
 from histozoo_plugins.heads.solver import Solver, squared_hinge
 
 _DEFAULT_C = 0.01
+_MAX_CLASSES = 40  # the pairs are solved together, and their number grows with the square
 
 
 def decode(duels: Array, n_classes: int) -> Array:
@@ -31,61 +33,39 @@ class EcocSVM(TunedHead):
         self.C, self.balanced = C, balanced
 
     def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
-        pairs = list(combinations(range(len(self.classes_)), 2))
-        folds = [fit for fit, _ in inner.folds] if inner else []
-        weights = np.zeros((len(folds) + 1, len(X)))  # the last row is the final fit's
-        for at, fit in enumerate([*folds, np.arange(len(X))]):
-            weights[at, fit] = self.weights(labels[fit])
-        grid = [self.C or _DEFAULT_C] if self.C or not inner else GRID
-        duels = [_Duel(X, labels, pair, weights) for pair in pairs]
-        C, self.scale_, starts = grid[0], 1.0, [duel.models[:1] for duel in duels]
+        if len(self.classes_) > _MAX_CLASSES:
+            raise histozoo.InputError(f"ecoc-svm takes up to {_MAX_CLASSES} classes. Use linear-svm.")
+        solver, rows = Solver(X, squared_hinge), np.arange(len(X))
+        truth, weights = self._duels(labels, [rows])
+        C, self.scale_, start = self.C or _DEFAULT_C, 1.0, solver.zeros(len(truth), 1)
         if inner:
-            C, self.scale_, starts = lowest(self._trials(X, duels, grid, inner))
-        self.planes_ = np.stack([duel.finish(start, C) for duel, start in zip(duels, starts, strict=True)])
+            C, self.scale_, start = lowest(self._trials(solver, labels, inner))
+        self.planes_ = solver.solve(start, truth, weights, C, FINAL_TOLERANCE)[0][:, 0]
         self.details_ = {"C": float(f"{C:.3g}"), "tuned": bool(inner and not self.C)}
 
-    def _trials(
-        self, X: Array, duels: list["_Duel"], grid: Array | list[float], inner: Inner
-    ) -> Iterator[tuple[float, tuple[float, float, list[Array]]]]:
-        checked = [X[check] for _, check in inner.folds]
-        for C in grid:
-            planes = np.stack([duel.advance(C) for duel in duels], axis=1)
-            scale, loss = inner.calibrate(np.concatenate(list(map(self._scores, checked, planes))))
-            yield loss, (C, scale, [duel.models.mean(axis=0, keepdims=True) for duel in duels])
+    def _duels(self, labels: Array, folds: list[Array]) -> tuple[Array, Array]:
+        """The solver's truth and weights for each pair in each fold. Other rows have no weight."""
+        pairs = np.array(list(combinations(range(len(self.classes_)), 2)))
+        first, second = labels == pairs.T[:, :, None]
+        weights = np.zeros((len(folds), 1, len(labels)), np.float32)
+        for at, rows in enumerate(folds):
+            weights[at, 0, rows] = self.weights(labels[rows])
+        return np.tile(second, (len(folds), 1))[:, None], (weights * (first | second)).reshape(
+            -1, len(labels)
+        )
 
-    def _scores(self, X: Array, planes: Array) -> Array:
-        return -decode((X @ planes[:, :-1].T + planes[:, -1]).astype(float), len(self.classes_))
+    def _trials(
+        self, solver: Solver, labels: Array, inner: Inner
+    ) -> Iterator[tuple[float, tuple[float, float, Array]]]:
+        truth, weights = self._duels(labels, [fit for fit, _ in inner.folds])
+        models, n_folds = solver.zeros(len(truth), 1), len(inner.folds)
+        for C in [self.C] if self.C else GRID:
+            models, scores = solver.solve(models, truth, weights, C, TUNING_TOLERANCE)
+            scores = scores.reshape(n_folds, -1, len(labels))
+            duels = np.concatenate([scores[at].T[check] for at, (_, check) in enumerate(inner.folds)])
+            scale, loss = inner.calibrate(-decode(duels, len(self.classes_)))
+            yield loss, (C, scale, models.reshape(n_folds, -1, *models.shape[1:]).mean(axis=0))
 
     def _probabilities(self, X: Array) -> Array:
-        return softmax(self.scale_ * self._scores(X, self.planes_), axis=1)
-
-
-class _Duel:
-    """One pair's SVM in each inner fold. It copies its rows only while it works, to bound the memory."""
-
-    def __init__(self, X: Array, labels: Array, pair: tuple[int, int], weights: Array) -> None:
-        self.X, self.rows = X, np.flatnonzero(np.isin(labels, pair))
-        self.weights, own = weights[:, self.rows], X[self.rows]
-        self.centre = own.mean(axis=0)
-        self.solver = Solver(own - self.centre, labels[self.rows] == pair[1], squared_hinge, binary=True)
-        self.models = self.solver.zeros(max(1, len(weights) - 1))
-        self.solver.X = X[:0]
-
-    def advance(self, C: float) -> Array:
-        self.models = self._solve(self.models, self.weights[:-1], C, TUNING_TOLERANCE)
-        return self._planes(self.models)
-
-    def finish(self, start: Array, C: float) -> Array:
-        return self._planes(self._solve(start, self.weights[-1:], C, FINAL_TOLERANCE))[0]
-
-    def _solve(self, start: Array, weights: Array, C: float, tolerance: float) -> Array:
-        self.solver.X = self.X[self.rows]
-        self.solver.X -= self.centre
-        models, _ = self.solver.solve(start, weights, C, tolerance)
-        self.solver.X = self.X[:0]
-        return models
-
-    def _planes(self, models: Array) -> Array:
-        """(fits, width + 1), for rows that are not centred."""
-        slopes = models[:, 0, :-1]
-        return np.c_[slopes, models[:, 0, -1] - slopes @ self.centre]
+        duels = X @ self.planes_[:, :-1].T + self.planes_[:, -1]
+        return softmax(-self.scale_ * decode(duels, len(self.classes_)), axis=1)

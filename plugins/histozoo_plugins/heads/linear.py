@@ -30,11 +30,13 @@ class _Linear(TunedHead):
 
     def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
         loss, factor = self._objective(len(self.classes_))
-        solver = Solver(X, labels, loss)
-        C, self.scale_, start = self.C or self.default_C, 1.0, solver.zeros(1)
+        solver = Solver(X, loss)
+        C, self.scale_, start = self.C or self.default_C, 1.0, solver.zeros(1, len(self.classes_))
         if inner and (self.calibrated or not self.C):
             C, self.scale_, start, self.loss_ = lowest(self._trials(solver, labels, inner, factor))
-        model, _ = solver.solve(start, self.weights(labels)[None], factor * C, FINAL_TOLERANCE)
+        model, _ = solver.solve(
+            start, self._one_hot(labels), self.weights(labels)[None], factor * C, FINAL_TOLERANCE
+        )
         self.coef_, self.intercept_ = model[0, :, :-1], model[0, :, -1]
         self.details_ = {"C": float(f"{C:.3g}"), "tuned": bool(inner and not self.C)}
 
@@ -44,12 +46,17 @@ class _Linear(TunedHead):
         weights = np.zeros((len(inner.folds), len(labels)))
         for at, (fit, _) in enumerate(inner.folds):
             weights[at, fit] = self.weights(labels[fit])
-        models = solver.zeros(len(weights))
+        models = solver.zeros(len(weights), len(self.classes_))
         for C in [self.C] if self.C else GRID:
-            models, scores = solver.solve(models, weights, factor * C, TUNING_TOLERANCE)
+            models, scores = solver.solve(
+                models, self._one_hot(labels), weights, factor * C, TUNING_TOLERANCE
+            )
             held_out = np.concatenate([scores[at].T[check] for at, (_, check) in enumerate(inner.folds)])
             scale, loss = inner.calibrate(held_out) if self.calibrated else (1.0, inner.log_loss(held_out))
             yield loss, (C, scale, models.mean(axis=0, keepdims=True), loss)
+
+    def _one_hot(self, labels: Array) -> Array:
+        return labels == np.arange(len(self.classes_))[:, None]
 
     def margins(self, X: Array) -> Array:
         """One column a class, for features that are already scaled."""

@@ -49,27 +49,30 @@ def leading_axes(X: Array) -> tuple[Array, Array]:
 class Solver:
     """Minimises sum(weight * loss) + |coefficients|^2 / (2 C). The intercept is not penalised."""
 
-    def __init__(self, X: Array, labels: Array, loss: Loss, binary: bool = False) -> None:
-        """With `binary` there is one score, for the label 1, and not one a class."""
+    def __init__(self, X: Array, loss: Loss) -> None:
         self.X, self.loss = X, loss
-        self.truth = (labels == np.arange(binary, int(labels.max()) + 1)[:, None]).astype(np.float32)
         self.axes, self.variances = leading_axes(X)
 
-    def zeros(self, n_fits: int) -> Array:
+    def zeros(self, n_fits: int, n_classes: int) -> Array:
         """(fits, classes, width + 1), the intercept last."""
-        return np.zeros((n_fits, len(self.truth), self.X.shape[1] + 1), np.float32)
+        return np.zeros((n_fits, n_classes, self.X.shape[1] + 1), np.float32)
 
     def scores(self, model: Array) -> Array:
         """(fits, classes, samples)"""
         flat = model.reshape(-1, model.shape[-1])
         return (flat[:, :-1] @ self.X.T + flat[:, -1:]).reshape(*model.shape[:2], -1)
 
-    def solve(self, model: Array, weights: Array, C: float, tolerance: float) -> tuple[Array, Array]:
-        """The model and its scores, starting from `model`. `weights` is (fits, samples)."""
-        weights, penalty = weights.astype(np.float32), np.float32(1 / C)
+    def solve(
+        self, model: Array, truth: Array, weights: Array, C: float, tolerance: float
+    ) -> tuple[Array, Array]:
+        """The model and its scores, starting from `model`.
+
+        `truth` is one-hot, (classes, samples) or that for each fit. `weights` is (fits, samples).
+        """
+        truth, weights, penalty = truth.astype(np.float32), weights.astype(np.float32), np.float32(1 / C)
 
         def evaluate(model: Array, scores: Array) -> tuple[Array, Array, Array]:
-            losses, slopes, curvatures = self.loss(scores, self.truth)
+            losses, slopes, curvatures = self.loss(scores, truth)
             value = (losses * weights).sum(axis=1, dtype=float) + penalty / 2 * _dot(
                 model[..., :-1], model[..., :-1]
             ).ravel()

@@ -11,9 +11,9 @@ from scipy.linalg import lapack
 
 from histozoo_plugins.heads.base import Array
 
-_COUPLING = 0.1  # the weight of `coefficients == sparse`, beside that of `scores == margins`
-_RELAXATION = 1.7
+_STIFFNESS, _RELAXATION = 0.5, 1.7  # any would converge; these were quickest on network features
 _CHECK_EVERY = 10
+_LEAST_STEPS, _MOST_STEPS = 100, 20_000
 
 
 @dataclass
@@ -31,7 +31,7 @@ class L1Solver:
     """Minimises mean(weight * hinge) + penalty * |coefficients|, for centred features."""
 
     def __init__(self, X: Array) -> None:
-        self.X, self.coupling = X, np.float32(_COUPLING * len(X))
+        self.X, self.coupling = X, np.float32(len(X))
         gram = X @ X.T if len(X) < X.shape[1] else X.T @ X
         gram[np.diag_indices_from(gram)] += self.coupling
         factor, _ = lapack.spotrf(gram.T, overwrite_a=True)
@@ -43,31 +43,29 @@ class L1Solver:
         return State(*(np.zeros((n_problems, size), np.float32) for size in (n, n, width, width, 1)))
 
     def solve(
-        self, start: State, signs: Array, weights: Array, penalty: float, tolerance: float, work: float
+        self, start: State, signs: Array, weights: Array, penalty: float, tolerance: float, effort: float
     ) -> State:
-        """`signs` and `weights` are (problems, samples). It stops when a step all but changes nothing."""
+        """`signs` and `weights` are (problems, samples).
+
+        It stops when both equalities hold to `tolerance`, or after reading `effort` numbers of X.
+        """
         margins, margin_pull, sparse, sparse_pull, intercepts = vars(start).values()
-        stiffness = np.float32(RHO * penalty**POW)
-        reach, threshold = weights / stiffness, np.float32(penalty / _COUPLING) / stiffness
-        margin_pull, sparse_pull = margin_pull / stiffness, sparse_pull / stiffness
-        for step in range(1, int(np.clip(work / self.X.size / 10, 100, 20_000)) + 1):
+        reach, threshold = weights / _STIFFNESS, penalty / _STIFFNESS
+        for step in range(1, int(np.clip(effort / self.X.size, _LEAST_STEPS, _MOST_STEPS)) + 1):
             aim = margins - margin_pull
             intercepts = aim.mean(axis=1, keepdims=True)
             coefficients, scores = self._ridge(aim - intercepts, sparse - sparse_pull)
             off, apart = scores + intercepts - margins, coefficients - sparse
-            wanted, loose = (
-                margins + _RELAXATION * off + margin_pull,
-                sparse + _RELAXATION * apart + sparse_pull,
-            )
+            wanted = margins + _RELAXATION * off + margin_pull
+            loose = sparse + _RELAXATION * apart + sparse_pull
             margin_pull = -signs * np.clip(1 - signs * wanted, 0, reach)
             sparse_pull = np.clip(loose, -threshold, threshold)
             margins, sparse = wanted - margin_pull, loose - sparse_pull
             if step % _CHECK_EVERY == 0:
-                change = np.square(off).mean(axis=1) + _COUPLING * np.square(apart).sum(axis=1)
-                if change.max() < tolerance**2:
+                unmet = np.square(off).mean(axis=1) + np.square(apart).sum(axis=1)
+                if unmet.max() < tolerance**2:
                     break
-        self.steps = step
-        return State(margins, margin_pull * stiffness, sparse, sparse_pull * stiffness, intercepts)
+        return State(margins, margin_pull, sparse, sparse_pull, intercepts)
 
     def _ridge(self, aim: Array, centre: Array) -> tuple[Array, Array]:
         """The coefficients near `centre` whose scores are near `aim`, and those scores."""
@@ -76,6 +74,3 @@ class L1Solver:
             return coefficients, coefficients @ self.X.T
         dual = (aim - centre @ self.X.T) @ self.inverse  # with fewer rows than features
         return centre + dual @ self.X, aim - self.coupling * dual
-
-
-RHO, POW = 1, 0

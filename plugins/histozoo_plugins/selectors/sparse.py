@@ -10,8 +10,8 @@ from histozoo_plugins.selectors.admm import L1Solver, State
 
 _GRID = (0.1, 0.03, 0.01, 0.003, 0.001)
 _DEFAULT_PENALTY = 0.01
-# Small problems are solved to the last digits. Large ones stop at a count of multiplications.
-_TUNING, _FINAL = (3e-3, 1e11), (1e-5, 3e11)
+# Tolerance and effort. Small problems are solved to the last digits, and large ones to about a thousandth.
+_TUNING, _FINAL = (3e-3, 4e9), (1e-5, 2e10)
 
 
 class L1Select(Scaled):

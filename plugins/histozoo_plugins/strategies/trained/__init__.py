@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
@@ -14,6 +14,8 @@ Plan = tuple[list[Any], float]
 
 @dataclass(kw_only=True)
 class FineTune:
+    usual_epochs: ClassVar[int] = 12
+    """For 600 patches. Ten times as many get half."""
     epochs: int | None = None
     batch: int = 32
     optimiser: Literal["adamw", "sgd"] = "adamw"
@@ -34,8 +36,7 @@ class FineTune:
             raise ValueError("a rate must lie between 0 and 100.")
 
     def schedule(self, n_patches: int) -> histozoo.Schedule:
-        """By default 12 epochs for 600 patches, and half as many for each tenfold more."""
-        usual = max(2, min(25, round(12 * (600 / n_patches) ** 0.3)))
+        usual = max(2, min(25, round(self.usual_epochs * (600 / n_patches) ** 0.3)))
         epochs = usual if self.epochs is None else self.epochs
         return histozoo.Schedule(
             epochs=epochs,
@@ -88,6 +89,7 @@ class HeadOnly(FineTune):
 
 @dataclass(kw_only=True)
 class LastStages(FineTune):
+    usual_epochs: ClassVar[int] = 6  # without flips, it knows the patches by heart after that
     count: int = 1
     flips: bool = False
 
@@ -97,7 +99,7 @@ class LastStages(FineTune):
             raise ValueError("count must be 1 or more. With no stage, it is head-only.")
 
     def plan(self, branch: Any) -> Plan:
-        return branch.freeze_all_but(self.count), branch.usual_rate
+        return branch.freeze_all_but(self.count), 0.01 * branch.weight_size
 
 
 @dataclass(kw_only=True)
@@ -112,7 +114,7 @@ class Lora(FineTune):
     def plan(self, branch: Any) -> Plan:
         from histozoo_plugins.strategies.trained.adapters import add_adapters
 
-        return add_adapters(branch.network, self.rank, branch.weight_size), 0.002
+        return add_adapters(branch.network, self.rank, branch.weight_size), 0.001
 
     def finish(self, branch: Any) -> None:
         from histozoo_plugins.strategies.trained.adapters import merge_adapters
