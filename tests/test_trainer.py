@@ -46,7 +46,7 @@ def test_sgd_in_pieces_takes_the_steps_of_a_plain_loop_over_whole_batches(traine
     torch.testing.assert_close(model.state_dict(), plain.state_dict())
 
 
-@pytest.mark.parametrize(("balanced", "expected"), [(True, 0.5), (False, 0.125)])
+@pytest.mark.parametrize(("balanced", "expected"), [(True, 0.5), (False, 0.9 * 4 / 32 + 0.1 / 2)])
 def test_balanced_classes_weigh_the_same(trainer, balanced, expected):
     model, labels = torch.nn.Linear(1, 2), (np.arange(32) < 4).astype(int)
     examples = Examples(lambda rows, _: torch.zeros(len(rows), 1), labels)

@@ -25,7 +25,7 @@ class Examples:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """The rate falls along a cosine. AdamW also warms up, decays weights and clips gradients."""
+    """The rate falls along a cosine. AdamW also warms up, decays weights, smooths labels and clips gradients."""
 
     epochs: int
     batch: int = 32

@@ -20,6 +20,8 @@ from histozoo.training.batches import Batches, in_pieces, rows_to_check
 
 Rates = Sequence[tuple[Sequence[nn.Parameter], float]]
 _WEIGHT_DECAY, _MAX_GRADIENT_NORM, _WARM_UP_SHARE, _MOMENTUM = 0.01, 1.0, 0.1, 0.9
+# Without it a model grows too sure, and the validation loss picks an early epoch over a better one.
+_SMOOTHING = 0.1
 
 
 class Monitor(nn.Module):
@@ -37,11 +39,13 @@ class Monitor(nn.Module):
         self.loss = MeanMetric(nan_strategy="disable")
         self.recall = MulticlassRecall(n_classes, average=None, validate_args=False)
 
-    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        losses = nn.functional.cross_entropy(logits.float(), labels, self.weights, reduction="none")
+    def forward(self, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+        """The loss to descend. The one on the curves is never smoothed."""
+        surprise, weights = -logits.float().log_softmax(dim=1), self.weights[labels]
+        losses = weights * surprise.gather(1, labels[:, None])[:, 0]
         self.loss.update(losses.detach())
         self.recall.update(logits.argmax(dim=1), labels)
-        return losses.mean()
+        return torch.lerp(losses, weights * surprise.mean(dim=1), smoothing).mean()
 
     def close(self, split: str) -> dict[str, float]:
         loss, recalls = float(self.loss.compute()), self.recall.compute().cpu().numpy()
@@ -111,7 +115,8 @@ class Learner(LightningModule):
 
     def training_step(self, piece: int) -> Tensor:
         epoch = len(self.curve) // self.batches.laps_an_epoch
-        return self.watch_training(*self._run(self.examples, self.pieces[piece], epoch))
+        smoothing = _SMOOTHING if self.batches.schedule.optimiser == "adamw" else 0.0
+        return self.watch_training(*self._run(self.examples, self.pieces[piece], epoch), smoothing)
 
     def validation_step(self, piece: int) -> None:
         assert self.validation and self.watch_validation
