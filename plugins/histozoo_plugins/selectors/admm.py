@@ -13,7 +13,7 @@ from histozoo_plugins.heads.base import Array
 
 _STIFFNESS, _RELAXATION = 0.5, 1.7  # any would converge; these were quickest on network features
 _CHECK_EVERY = 10
-_LEAST_STEPS, _MOST_STEPS = 100, 20_000
+_LEAST_STEPS, _SMALL = 100, 4_000_000  # a smaller X than this gets no more steps for it
 
 
 @dataclass
@@ -51,7 +51,7 @@ class L1Solver:
         """
         margins, margin_pull, sparse, sparse_pull, intercepts = vars(start).values()
         reach, threshold = weights / _STIFFNESS, penalty / _STIFFNESS
-        for step in range(1, int(np.clip(effort / self.X.size, _LEAST_STEPS, _MOST_STEPS)) + 1):
+        for step in range(1, max(_LEAST_STEPS, int(effort / max(self.X.size, _SMALL))) + 1):
             aim = margins - margin_pull
             intercepts = aim.mean(axis=1, keepdims=True)
             coefficients, scores = self._ridge(aim - intercepts, sparse - sparse_pull)

@@ -25,7 +25,7 @@ class Examples:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """The rate falls along a cosine. AdamW also warms up, decays weights, smooths labels and clips gradients."""
+    """Rates fall along a cosine. AdamW adds a warm-up, weight decay, label smoothing and clipping."""
 
     epochs: int
     batch: int = 32
