@@ -10,8 +10,10 @@ import torch
 import histozoo
 from helpers import invoke, write_table
 from histozoo import InputError
+from histozoo.api.recipe import parse
+from histozoo.harness.grid import grid
 from histozoo.harness.registry import load_plugins
-from histozoo.harness.resolve import find_one, grid, with_defaults
+from histozoo.harness.resolve import find_one
 from histozoo_suites.ihc_phantom import draw_cohort
 
 
@@ -28,12 +30,24 @@ def rows_of(board):
 def test_the_paper_protocol_has_the_studys_thirteen_rows_and_the_baseline():
     registry = load_plugins()
     paper = find_one(registry, histozoo.Suite, "glut1").record.protocols["paper"]
-    recipes = [with_defaults(recipe, registry) for recipe in grid(paper, [], {})]
+    recipes = grid(paper, [], {}, [], registry)
     six = ["alexnet", "vgg16", "googlenet", "resnet50", "densenet201", "shufflenet-v2"]
     expected = [(name, *method) for method in (("finetune", ""), ("frozen", "ecoc-svm")) for name in six]
     expected += [("densenet201+resnet50+googlenet", "frozen", "l1-select+ecoc-svm")]
     expected += [("dab-share", "frozen", "ordinal")]
     assert [(each.backbone, each.strategy.partition(":")[0], each.head) for each in recipes] == expected
+
+
+def test_a_named_strategy_keeps_the_studys_schedule_but_for_what_is_typed():
+    registry = load_plugins()
+    paper = find_one(registry, histozoo.Suite, "glut1").record.protocols["paper"]
+    flags = {"backbone": ["vgg16"], "strategy": ["head-only:epochs=2"]}
+    (step,) = parse(grid(paper, [], flags, ["head-only:batch=64,epochs=5"], registry)[0].strategy)
+    assert [step.options[key] for key in ("epochs", "batch", "optimiser")] == ["2", "64", "sgd"]
+
+
+def test_published_figures_may_be_numbers():
+    assert histozoo.Published("A 2020", ["a", 2], [["x", 0.9], ["y", None]]).rows == [["x", "0.9"], ["y", ""]]
 
 
 def test_the_paper_protocol_runs_as_stated_and_each_rows_command_makes_it_again(phantom, tiny_resnet):
@@ -69,6 +83,7 @@ def test_the_default_splits_by_patient_or_else_by_core(phantom, kept, unit):
     assert (
         0.75 < result["scores"]["patch"]["test"]["kappa"] < 0.99
     )  # it tells, and the phantom is not trivial
+    assert "Scale: 0 < 1+ < 2+ < 3+." in str(board)
     assert {"kappa", "mae"} < set(board.to_pandas())
 
 
@@ -85,8 +100,10 @@ def test_a_row_without_weights_says_so_and_the_others_finish(phantom, monkeypatc
 
 def test_an_option_reaches_its_plugin_inside_chains_and_defaults(table):
     options = ["colour:bins=4", "logistic:C=2"]
-    board = histozoo.run("classify", table, backbone=["lbp+colour:bins=8", "lbp"], option=options)
-    assert set(rows_of(board)) == {"lbp+colour:bins=4 / frozen / logistic:C=2", "lbp / frozen / logistic:C=2"}
+    board = histozoo.run("classify", table, backbone=["lbp+colour", "colour:bins=8"], option=options)
+    assert set(rows_of(board)) == {
+        f"{name} / frozen / logistic:C=2" for name in ("lbp+colour:bins=4", "colour:bins=8")
+    }
 
 
 @pytest.mark.parametrize(
@@ -95,6 +112,8 @@ def test_an_option_reaches_its_plugin_inside_chains_and_defaults(table):
         ({"option": "color:bins=4"}, "no recipe of this run uses 'color'. Did you mean 'colour'"),
         ({"option": "epochs=1"}, "takes name:key=value"),
         ({"protocol": "paper"}, "classify has no protocol 'paper'"),
+        ({"head": "l1-select", "dry_run": True}, r"as in l1-select\+logistic"),
+        ({"head": "ordinal+logistic", "dry_run": True}, "cannot go in front"),
         ({"strategy": "finetune"}, "needs a network"),
         ({"backbone": "resnet18", "strategy": "finetune:epochs=0"}, "epochs must lie between"),
         ({"backbone": "resnet18", "strategy": "scratch:init=."}, "starts from random weights"),

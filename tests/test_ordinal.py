@@ -13,9 +13,10 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 import histozoo
-from helpers import invoke, noisy, only_row, save, write_table
+from helpers import invoke, noisy, only_row, save, touch_images, write_table
 from histozoo import InputError
 from histozoo.data.order import find_ranks
+from histozoo.data.samples import load_samples
 from histozoo.scoring.metrics import score
 from histozoo_plugins import heads
 
@@ -25,12 +26,13 @@ from histozoo_plugins import heads
     [
         {"0": 0, "1+": 1, "2+": 2, "3+": 3},
         {"0": 0, "+1": 1, "+3": 3},
-        {"-1": -1, "2": 2, "10": 10},
+        {"-1": -1, "5": 5, "10": 10},
         {"Score 0": 0, "score_1": 1, "Score2": 2},
         {"HER2_0": 0, "HER2_1+": 1, "HER2_3+": 3},
         {"0,5": 0.5, "1": 1, "1.5": 1.5},
         {"-": 0, "+": 1, "+++": 3},
         {"-": 0, "+/-": 1, "+": 2},
+        {"0 - negative": 0, "1+ weak": 1, "3_strong": 3},
         {"I": 1, "II": 2, "IV": 4},
         {"Negative": 0, "Weak": 1, "Moderate": 2, "Strong": 3},
         {"negative": 0, "equivocal": 1, "positive": 2},
@@ -40,7 +42,17 @@ def test_usual_scales_are_known(ranks):
     assert list(find_ranks(sorted(ranks), (), "data").items()) == list(ranks.items())
 
 
-@pytest.mark.parametrize("classes", [["tumour", "stroma"], ["1", "1+", "2"], ["T1", "N2"], ["0-5%", "5-15%"]])
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["tumour", "stroma"],
+        ["1", "1+", "2"],
+        ["T1", "N2"],
+        ["0-5%", "5-15%"],
+        ["0", "1", "2", "99"],
+        ["patient-1", "patient-2"],
+    ],
+)
 def test_other_names_are_not_guessed(classes):
     assert find_ranks(classes, (), "data") is None
 
@@ -120,8 +132,37 @@ def test_unknown_words_need_an_order_which_then_rules_the_board(toys, root):
         assert refused.exit_code == 2 and "--order" in refused.stderr
     with pytest.raises(InputError, match="leaves out 'poor'"):
         histozoo.run("glut1", data, order="well,fair")
-    assert invoke("run", "classify", "--data", data, *words, "--order", "well, fair, poor").exit_code == 0
+    assert invoke("run", "classify", "--data", data, *words, "--order", "Well, fair, poor").exit_code == 0
     result, _ = only_row(histozoo.leaderboard("histozoo-results"))
     test = result["scores"]["patch"]["test"]
     assert (list(test["per_class"]), test["kappa"], test["mae"]) == (["well", "fair", "poor"], 1, 0)
-    assert "--order well,fair,poor" in result["command"]
+    assert "--order Well,fair,poor" in result["command"]
+
+
+def samples_of(root, **columns):
+    paths = [f"{at}.png" for at in range(len(next(iter(columns.values()))))]
+    return load_samples(write_table(touch_images(root, *paths), pd.DataFrame({"path": paths, **columns})))
+
+
+def test_a_score_column_is_the_label_and_its_na_a_blank(root):
+    samples = samples_of(root, **{"ER score": ["0", "1+", "NA", "3+"]})
+    assert samples.classes == ("0", "1+", "3+") and "Left out 1 row with no label." in samples.notes
+    assert "from 'Label', and not from 'score'" in samples_of(root, score=[0, 1], Label=["a", "b"]).notes[0]
+    with pytest.raises(InputError, match="ER score, HER2 score could each be the label"):
+        samples_of(root, **{"ER score": [0, 1], "HER2 score": [1, 0]})
+
+
+@pytest.mark.parametrize(
+    ("slide", "core", "n_groups"),
+    [
+        pytest.param(lambda at: at % 2, lambda at: at // 2, 30, id="two sections of one microarray"),
+        pytest.param(lambda at: at // 30, lambda at: at // 2, 30, id="two microarrays"),
+        pytest.param(lambda at: at // 10 * 2 + at % 2, lambda at: at // 2, 6, id="two sections of six"),
+        pytest.param(lambda at: at // 6, lambda at: at % 3, 10, id="biopsies with cores 1 to 3"),
+        pytest.param(lambda at: at // 6, lambda at: at // 2, 10, id="biopsies with named cores"),
+    ],
+)
+def test_cores_or_slides_stand_in_for_patients_as_the_layout_shows(root, slide, core, n_groups):
+    at = np.arange(60)
+    table = samples_of(root, score=at % 2, slide=slide(at), core=core(at)).table
+    assert table.get("group", table["slide"]).nunique() == n_groups

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -55,7 +56,7 @@ def test_a_saved_model_serves_as_frozen_weights(run, root, request, family):
     result, _ = only_row(run(data, "frozen", "probe", f"{folder}:weights={file}"))
     assert result["scores"]["patch"]["test"]["auc"] == 1
     with pytest.raises(InputError, match="which this run tests on"):
-        run(data, "frozen", "leaky", f"{folder}:weights={file}", split="random")
+        run(data, "frozen", "leaky", f"{folder}:weights={file}", split="random", dry_run=True)
 
 
 def test_other_classes_get_the_network_and_a_new_head(run, root, tmp_path):
@@ -64,7 +65,7 @@ def test_other_classes_get_the_network_and_a_new_head(run, root, tmp_path):
     before, after = (load_file(each / "models/fold-0.safetensors") for each in (earlier, folder_of(later)))
     assert torch.equal(before["layer1.0.conv1.weight"], after["layer1.0.conv1.weight"])
     result, predictions = only_row(later)
-    assert np.allclose(predictions["p_x"], 0.5) and not result["notes"]
+    assert np.allclose(predictions["p_x"], 0.5) and "no better than a guess" in result["notes"][0]
 
 
 def test_each_fold_starts_from_the_model_that_never_saw_its_test_patients(run, table):
@@ -83,24 +84,38 @@ def test_a_model_answers_for_what_its_own_start_had_seen(run, root, tmp_path):
         run(data, f"finetune:init={second}", "third", split="random")
 
 
-def test_new_patches_of_a_patient_that_was_learnt_are_refused_too(run, root):
-    table = cohort(root, per_class=24)
-    table["split"] = np.where(table["group"] == "P5", "test", "train")
-    early = table["path"].str.extract(r"_(\d+)")[0].astype(int) < 12
-    first = folder_of(run(write_table(root, table[early], "early.csv"), "finetune:epochs=1", "first"))
-    table["split"] = np.where(table["group"] == "P0", "test", "train")
-    later = write_table(root, table[~early | (table["group"] != "P0")])
-    with pytest.raises(InputError, match="learnt from the group 'P0'"):
-        run(later, f"finetune:init={first}", "second")
-
-
-def test_another_cohort_with_the_same_patient_names_runs_with_a_note(run, table, tmp_path):
-    first = folder_of(run(table, "finetune:epochs=1", "first")) / "models"
-    model = first / "fold-0.safetensors"
-    later = run(
-        other_cohort(tmp_path / "other", "P"), f"head-only:epochs=1,init={model}", "later", split="random"
+def test_other_images_of_the_same_patients_count_as_seen(run, root, tmp_path):
+    """As of a second stain: each fold has to find the one model that is new to its patients."""
+    tables = [
+        pd.read_csv(each) for each in (write_table(root, cohort(root, 24)), other_cohort(tmp_path / "b", "P"))
+    ]
+    first, second = (
+        write_table(at, table[["path", "label", "group"]].assign(fold=table["group"].str[1].astype(int) % 3))
+        for at, table in zip((root, tmp_path / "b"), tables, strict=True)
     )
-    assert "If they are one patient" in only_row(later)[0]["notes"][0]
+    earlier = folder_of(run(first, "finetune:epochs=1", "first"))
+    result, _ = only_row(run(second, f"head-only:epochs=1,init={earlier}", "second"))
+    assert [fit["training"][0]["start"] for fit in result["fits"]] == [
+        f"fold-{k}.safetensors" for k in range(3)
+    ]
+    with pytest.raises(InputError, match=r"learnt from the group 'P1'.*rename them"):
+        run(second, f"head-only:init={earlier}/models/fold-0.safetensors", "leaky")
+
+
+def test_a_split_that_ignores_groups_can_go_on_from_its_own_models(run, table):
+    earlier = folder_of(run(table, "head-only:epochs=1", "first", split="random"))
+    assert not run(table, f"head-only:epochs=1,init={earlier}", "second", split="random").failures
+
+
+def test_a_models_input_size_comes_with_its_weights_and_a_change_is_told(run, root, tiny_resnet):
+    data = write_table(root, split_cohort(root))
+    first = run(data, "head-only:epochs=1", "first", f"{tiny_resnet}:size_px=24")
+    probe = run(
+        data, "frozen", "probe", f"{tiny_resnet}:weights={folder_of(first)}/models/fold-0.safetensors"
+    )
+    assert [only_row(each)[0]["backbones"][0]["size_px"] for each in (first, probe)] == [24, 24]
+    later = run(data, f"head-only:epochs=1,init={folder_of(first)}", "later")
+    assert "trained with size_px=24, which differs here" in only_row(later)[0]["notes"][0]
 
 
 def test_a_wrong_start_is_named(run, root, tiny_resnet, tiny_vit):
@@ -109,7 +124,7 @@ def test_a_wrong_start_is_named(run, root, tiny_resnet, tiny_vit):
     Path("cut.safetensors").write_bytes((row / "models/fold-0.safetensors").read_bytes()[:999])
     for init, backbone, message in [
         ("first", tiny_resnet, f"holds a whole run.*{row.name}"),
-        (tiny_resnet / "model.safetensors", tiny_resnet, "no model that histozoo trained"),
+        (tiny_resnet / "model.safetensors", tiny_resnet, "no model that histozoo saved"),
         ("cut.safetensors", tiny_resnet, "cut.safetensors is damaged"),
         (row, tiny_vit, "does not fit this backbone"),
         (row, f"{tiny_resnet}+{tiny_resnet}", "does not fit this backbone"),

@@ -1,6 +1,7 @@
 """The trainer as an outside plugin uses it, and its parts."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 
+import histozoo
 from histozoo import Backbone, Examples, Schedule
 from histozoo.data.folds import hold_out
 from histozoo.engine.blueprint import draw_up
@@ -115,3 +117,15 @@ def test_the_last_stage_is_found_in_each_family(library, name, last):
     branch = Branch(build(draw_up(record, {}, name)))
     branch.freeze_all_but(1)
     assert branch.learning == last and branch.has_front
+
+
+def test_the_docs_strategy_runs_and_follows_its_transforms(install, table, tiny_resnet):
+    page = (Path(__file__).parents[1] / "docs/plugins.md").read_text()
+    install(
+        "biases", next(block for block in page.split("```") if "class Biases" in block).removeprefix("python")
+    )
+    board = histozoo.run(
+        "classify", table, backbone=tiny_resnet, strategy="biases", transform=["none", "flips", "affine"]
+    )
+    assert not board.failures
+    assert len({tuple(board.predictions(row)["p_a"]) for row in board.results}) == 3

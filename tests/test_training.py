@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 import histozoo
@@ -167,6 +168,24 @@ def test_every_view_lengthens_the_epoch_and_test_views_averages(train):
     assert result["fits"][0]["training"][0]["n_examples"] == 6 * 32
     mean = train("finetune:epochs=2,every_view=true,test_views=true", transform="six-views")[1]
     assert mean["id"].equals(first["id"]) and not np.allclose(mean["p_a"], first["p_a"], atol=1e-6)
+
+
+def test_test_views_alone_make_a_patch_and_its_mirror_image_score_alike(train, root):
+    table = split_cohort(root)
+    first, second = table.loc[table["split"] == "test", "path"][:2]
+    Image.open(root / first).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(root / second)
+    for test_views in (True, False):
+        chances = train(f"finetune:epochs=3,test_views={test_views}", precision="fp32")[1].set_index("id")[
+            "p_a"
+        ]
+        assert (chances[first] == pytest.approx(chances[second], abs=2e-6)) == test_views
+
+
+def test_too_few_patients_train_to_the_end_and_the_board_says_so(train, root):
+    table = split_cohort(root).query("group in ('P0', 'P5')")
+    result = train("head-only:epochs=30", data=write_table(root, table))[0]
+    assert result["fits"][0]["training"][0]["best_epoch"] == 30
+    assert ["did not stop early" in note for note in result["notes"]] == [True]
 
 
 def test_training_leaves_the_callers_random_state_and_signals_alone(train):

@@ -11,10 +11,10 @@ from histozoo import Recipe
 
 _NETWORKS = ("alexnet", "vgg16", "googlenet", "resnet50", "densenet201", "shufflenet-v2")
 _SVM = Recipe(transform="deconvolve+six-views", strategy="frozen", head="ecoc-svm")
-_TUNED = replace(
-    _SVM,
-    strategy="finetune:epochs=90,batch=128,optimiser=sgd,rate=0.0001,head_rate=0.002,"
-    "early_stop=false,flips=false,every_view=true",
+_TUNED = replace(_SVM, strategy="finetune")
+_SCHEDULE = (
+    "epochs=90,batch=128,optimiser=sgd,rate=0.0001,head_rate=0.002,"
+    "early_stop=false,flips=false,every_view=true"
 )
 _FEAT_CONCAT = replace(_SVM, backbone="densenet201+resnet50+googlenet", head="l1-select+ecoc-svm")
 
@@ -33,8 +33,8 @@ _PUBLISHED = histozoo.Published(
     ),
 )
 _PAPER_NOTES = (
-    "This follows the study, weak points included. Its split is by image, so images of one core and patient "
-    "lie on both sides; and it chose Feat-Concat's three networks by their test accuracy.",
+    "The paper protocol keeps the study's weak points: it splits by image, not by patient or core, "
+    "and Feat-Concat's three networks were chosen by their test accuracy.",
     "The study used the first ShuffleNet, where this has ShuffleNet V2, and it had no dab-share row.",
 )
 
@@ -70,6 +70,9 @@ def histozoo_suites() -> list[histozoo.Suite]:
         recipes=[replace(method, backbone=name) for method in (_TUNED, _SVM) for name in _NETWORKS]
         + [_FEAT_CONCAT],
         methods=[_TUNED, _SVM],
+        options=[
+            f"{name}:{_SCHEDULE}" for name in ("finetune", "head-only", "last-stages", "lora", "scratch")
+        ],
         split="random",
         cross_validate=False,
         metric="accuracy",

@@ -28,6 +28,8 @@ def dab_share(
     image: NDArray[np.uint8], levels: tuple[float, ...] = (0.2, 0.4, 0.6), tissue: float = 0.08
 ) -> NDArray[np.float64]:
     """`levels` of DAB and the `tissue` threshold are optical densities. Bare glass gives zeros."""
+    if not all(0 <= each < 3 for each in (*levels, tissue)):
+        raise histozoo.InputError("dab-share: levels and tissue are optical densities, from 0 to 3.")
     is_tissue, stained = masks(image, levels, tissue)
     return np.array(list(map(np.count_nonzero, stained))) / max(1, np.count_nonzero(is_tissue))
 

@@ -13,7 +13,8 @@ from histozoo_plugins.heads.base import Array
 
 _STIFFNESS, _RELAXATION = 0.5, 1.7  # any would converge; these were quickest on network features
 _CHECK_EVERY = 10
-_LEAST_STEPS, _SMALL = 100, 4_000_000  # a smaller X than this gets no more steps for it
+_LEAST_STEPS, _MOST_STEPS = 100, 20_000
+_UPDATE_COST = 200  # of one number of the state in a step, beside reading one of X
 
 
 @dataclass
@@ -47,11 +48,12 @@ class L1Solver:
     ) -> State:
         """`signs` and `weights` are (problems, samples).
 
-        It stops when both equalities hold to `tolerance`, or after reading `effort` numbers of X.
+        It stops when both equalities hold to `tolerance`, or when its steps have cost `effort`.
         """
         margins, margin_pull, sparse, sparse_pull, intercepts = vars(start).values()
         reach, threshold = weights / _STIFFNESS, penalty / _STIFFNESS
-        for step in range(1, max(_LEAST_STEPS, int(effort / max(self.X.size, _SMALL))) + 1):
+        cost = self.X.size + _UPDATE_COST * (margins.size + sparse.size)
+        for step in range(1, int(np.clip(effort / cost, _LEAST_STEPS, _MOST_STEPS)) + 1):
             aim = margins - margin_pull
             intercepts = aim.mean(axis=1, keepdims=True)
             coefficients, scores = self._ridge(aim - intercepts, sparse - sparse_pull)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -80,6 +80,8 @@ class Training:
     """(fit, check) row numbers for early stopping, groups kept whole. None with too few groups."""
     trainer: Trainer | None = None
     """Present when the record's `needs` has `trainer`."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences added here are shown on the board."""
 
 
 @dataclass(frozen=True)

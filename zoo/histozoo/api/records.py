@@ -35,7 +35,7 @@ class Record:
                 )
             if name == "function" and isinstance(value, type):
                 raise TypeError(f"{self.kind} {self.name!r} takes a function of an image, not a class")
-        for name in vars(self).keys() & {"needs", "adds", "untrained", "pretraining", "notes"}:
+        for name in vars(self).keys() & {"needs", "adds", "untrained", "pretraining", "notes", "options"}:
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, (value,))
 
@@ -140,7 +140,15 @@ class Published:
 
     source: str
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[object]]
+
+    def __post_init__(self) -> None:
+        if any(len(row) != len(self.header) for row in self.rows):
+            raise TypeError("each row of a Published table needs as many cells as its header")
+        object.__setattr__(self, "header", list(map(str, self.header)))
+        object.__setattr__(
+            self, "rows", [["" if cell is None else str(cell) for cell in row] for row in self.rows]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +161,8 @@ class Suite(Record):
     """Recipes without a backbone, for those that the user names."""
     baselines: Sequence[Recipe] = ()
     """Run as they are, whatever else does."""
+    options: Sequence[str] = ()
+    """As `--option` takes them, for plugins that a run may or may not use."""
     read: Callable[..., Any] | None = None
     """Takes the `--data` path and returns a DataFrame or a path. None reads the usual layouts."""
     phantom: Callable[[Path], Path] | None = None

@@ -70,6 +70,8 @@ def _categories(cells: pd.Series, source: str, notes: list[str]) -> pd.Series:
         names = {text: _TRUTH[text.lower()] for text in present}
     elif all(re.fullmatch(r"-?(0|[1-9]\d*)([.,]0{1,2})?", text) for text in present):
         names = {text: re.split("[.,]", text)[0] for text in present}
+    elif all(re.fullmatch(r"\d\+?", text) for text in present):  # IHC scores
+        names = {text: text for text in present}
     elif missing:
         notes.append(f"{missing[0]!r} is taken as a {cells.name}. Empty the cell to leave a row out.")
 

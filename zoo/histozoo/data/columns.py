@@ -4,10 +4,11 @@ import re
 from functools import lru_cache
 
 _ID = "(id|no|nr|num|number|code|barcode|name|submitterid)?"
+_SOME_SCORE = ".+score"
 # Patterns for a header's letters and digits, in lower case. An earlier one wins over a later.
 _SPELLINGS = {
     "path": ("path", "(file|image|img|patch|tile)path", "(file|image|img)name", "file", "image"),
-    "label": ("label", "labels", "class", "(ihc|her2|glut1)?score"),
+    "label": ("label", "labels", "class", "score", _SOME_SCORE),
     "split": ("split",),
     "fold": ("fold", "(k|cv)fold|fold(id|no|number)"),
     "group": ("group", "groups|groupid"),
@@ -48,7 +49,15 @@ def find_columns(header: list[str]) -> dict[str, list[int]]:
     for column, patterns in _SPELLINGS.items():
         if key := next((key for pattern in patterns for key in keys if re.fullmatch(pattern, key)), None):
             found[column] = [at for at, name in enumerate(keys) if name == key]
+    if "label" in found and re.fullmatch(_SOME_SCORE, keys[found["label"][0]]):  # none is the first choice
+        found["label"] = score_columns(header)
+    if "slide_label" in found and set(found.get("label", ())) & set(score_columns(header)):
+        del found["label"]  # beside slide labels, a score is as likely a patch's quality
     return found
+
+
+def score_columns(header: list[str]) -> list[int]:
+    return [at for at, name in enumerate(header) if _key(name).endswith("score")]
 
 
 def _key(name: str) -> str:

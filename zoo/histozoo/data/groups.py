@@ -7,6 +7,9 @@ import pandas as pd
 from histozoo.api.errors import InputError
 from histozoo.data.cells import MISSING, refuse
 from histozoo.data.columns import split_of
+from histozoo.data.folds import link
+
+_ENOUGH_GROUPS = 5
 
 
 def with_groups(table: pd.DataFrame, group_from: str | None, source: str, notes: list[str]) -> pd.DataFrame:
@@ -16,11 +19,11 @@ def with_groups(table: pd.DataFrame, group_from: str | None, source: str, notes:
         first = table.loc[table["id"] == min(table["id"])].iloc[0]
         notes.append(f"Groups come from the paths: {first['id']} is in {first['group']!r}.")
     if "core" in table:
-        # Cores are numbered afresh on each slide or in each patient, so those come first.
-        known = "group" in table or "patient" in table or ("slide" in table and table["slide"].nunique() > 1)
-        table = table.drop(columns="core") if known else table.rename(columns={"core": "group"})
-        if not known:
-            notes.append("Cores are kept whole. If a patient gave several, add a patient column.")
+        table = (
+            table.drop(columns="core")
+            if {"group", "patient"} & set(table)
+            else _by_core(table, source, notes)
+        )
     for column in table.columns.intersection(["group", "patient", "slide"]):
         table[column] = _one_spelling(table, column, source, notes)
     if "patient" not in table:
@@ -32,6 +35,22 @@ def with_groups(table: pd.DataFrame, group_from: str | None, source: str, notes:
     why = "is in two groups, and groups are what folds keep whole. Rename or remove one of those columns."
     refuse(table, parted, source, "patient", why)
     return table.drop(columns="patient")
+
+
+def _by_core(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
+    """A microarray slide holds many patients' cores, and a biopsy slide one patient's."""
+    if "slide" in table and not table["core"].all():
+        return table.drop(columns="core")
+    cores, table = _one_spelling(table, "core", source, notes), table.drop(columns="core")
+    if "slide" in table:
+        slides = _one_spelling(table, "slide", source, notes)
+        both = link(slides.to_numpy(), cores.to_numpy())
+        if len(set(both)) >= _ENOUGH_GROUPS and len(set(both)) < slides.nunique():  # serial sections
+            return table.assign(group=slides.groupby(both).transform("min"))
+        if len(set(both)) >= _ENOUGH_GROUPS or slides.nunique() > cores.nunique():
+            return table
+    notes.append("Cores are kept whole. If a patient gave several, add a patient column.")
+    return table.assign(group=cores)
 
 
 def _one_spelling(table: pd.DataFrame, column: str, source: str, notes: list[str]) -> pd.Series:

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from histozoo.api.errors import InputError, some
 
 _NUMBER = re.compile(r"(.*?)(\d+(?:[.,]\d+)?) ?[+%]?")
+_GLOSSED = re.compile(r"()(\d+)\+?[ _:.-]+\D+")
+_WHO = re.compile("p|pt|patient|case|subject|slide|core")
+_MEND = "Spell each score one way, and leave it empty where an image cannot be scored."
 _SCALES = (
-    ("-|0", r"\+", r"\+\+", r"\+\+\+", r"\+\+\+\+"),
-    ("-", r"\+/-|±", r"\+", r"\+\+", r"\+\+\+", r"\+\+\+\+"),
+    ("[-\N{EN DASH}]|0", r"\+", r"\+\+", r"\+\+\+", r"\+\+\+\+"),
+    ("[-\N{EN DASH}]", r"\+/-|±", r"\+", r"\+\+", r"\+\+\+", r"\+\+\+\+"),
     ("0", "i", "ii", "iii", "iv", "v"),
     (
         "neg(ative)?|none|absent|not detected",
@@ -26,11 +30,12 @@ def find_ranks(classes: Sequence[str], order: Sequence[str], source: str) -> dic
     A step that the data lacks keeps its room: with HER2's 0, 1+ and 3+, the last two are two apart.
     """
     if order:
-        if len(set(order)) < len(order):
+        places = {name.casefold(): at for at, name in enumerate(order)}
+        if len(places) < len(order):
             raise InputError(f"--order names a class twice: {some(order, 12)}.")
-        if left_out := [name for name in classes if name not in order]:
-            raise InputError(f"--order leaves out {some(map(repr, left_out))}, which {source} has.")
-        return _sorted({name: order.index(name) for name in classes})
+        if left_out := [name for name in classes if name.casefold() not in places]:
+            raise InputError(f"--order leaves out {some(map(repr, left_out))}, which {source} has. {_MEND}")
+        return _sorted({name: places[name.casefold()] for name in classes})
     for ranks in (_by_number(classes), *(_on_scale(classes, scale) for scale in _SCALES)):
         if len(set(ranks.values())) == len(classes):
             return _sorted(ranks)
@@ -38,16 +43,31 @@ def find_ranks(classes: Sequence[str], order: Sequence[str], source: str) -> dic
 
 
 def ask_for_order(classes: Sequence[str]) -> str:
-    return f"The names {some(classes, 8)} do not tell their order. List them from low to high: --order a,b,c."
+    return (
+        f"The classes {some(classes, 8)} are no scale that histozoo knows. {_MEND} "
+        "If all are scores, list them from low to high: --order a,b,c."
+    )
+
+
+def describe_scale(ranks: Mapping[str, float]) -> str:
+    values = list(ranks.values())
+    is_even = all(high - low == 1 for low, high in pairwise(values))
+    places = "" if is_even else f", counted as {', '.join(f'{value:g}' for value in values)}"
+    return f"Scale: {' < '.join(ranks)}{places}."
 
 
 def _by_number(classes: Sequence[str]) -> dict[str, float]:
-    """`2`, `2+`, `Score 2` and `grade_2`, if every class has the same word."""
-    matches = [match for name in classes if (match := _NUMBER.fullmatch(name))]
-    if all(match[1] in ("", "-", "+") for match in matches):
-        return {match[0]: float(match[1] + match[2].replace(",", ".")) for match in matches}
-    words = {match[1].casefold().strip(" _-") for match in matches}
-    return {match[0]: float(match[2].replace(",", ".")) for match in matches} if len(words) == 1 else {}
+    """`2`, `2+` and `2 - moderate`; or `Score 2` and `grade_2`, if every class has the same word."""
+    matches = [match for name in classes if (match := _NUMBER.fullmatch(name) or _GLOSSED.fullmatch(name))]
+    words = {match[1].casefold().strip(" _+-") for match in matches}
+    if len(words) != 1 or _WHO.fullmatch(words.pop()):
+        return {}
+    ranks = {
+        match[0]: float(match[2].replace(",", ".")) * (-1 if match[1] == "-" else 1) for match in matches
+    }
+    *rest, top = sorted(ranks.values())
+    is_code = len(rest) > 1 and top >= 9 and top - rest[-1] > 2 * (rest[-1] - rest[0])  # as for "not scored"
+    return {} if is_code else ranks
 
 
 def _on_scale(classes: Sequence[str], scale: Sequence[str]) -> dict[str, float]:

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from histozoo.api.errors import InputError, describe, some
-from histozoo.data.columns import find_columns, split_of
+from histozoo.data.columns import find_columns, score_columns, split_of
 from histozoo.data.images import SUFFIXES
 
 MAX_BYTES = 2_000_000_000
@@ -97,8 +97,12 @@ def _under_header(lines: list[Line], name: str, notes: list[str], unit: str = "l
     found = find_columns(header)
     for column in ("path", "slide_label" if "slide_label" in found else "label"):
         if column not in found:
-            raise InputError(f"{name}: no {column!r} column. Its header is: {some(header, 12)}.")
-    for places in found.values():
+            raise InputError(f"{name}: no {column!r} column. Its header is: {some(header, 12)}. Rename one.")
+    for column, places in found.items():
+        if len({header[at].lower() for at in places}) > 1:
+            raise InputError(
+                f"{name}: {some(header[at] for at in places)} could each be the {column}. Keep one."
+            )
         if len(places) > 1:
             raise InputError(f"{name}: {len(places)} columns are named {header[places[0]]!r}. Keep one.")
 
@@ -134,6 +138,10 @@ def _known_columns(
         role = "group" if column == "patient" and "group" not in found else column
         if role in ("label", "group", "split") and header[at].lower() != role:
             notes.append(f"The column {header[at]!r} is taken as the {role}.")
+    if "label" in found and (scores := [header[at] for at in score_columns(header) if at != found["label"]]):
+        notes.append(
+            f"The labels come from {header[found['label']]!r}, and not from {some(map(repr, scores))}."
+        )
     unused = [text for at, text in enumerate(header) if text and at not in found.values()]
     if unused and not found.keys() & {"group", "patient"}:
         notes.append(f"Columns not used: {some(unused, 8)}. If one holds the patient, name it 'group'.")

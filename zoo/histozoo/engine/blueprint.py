@@ -55,7 +55,9 @@ def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprin
     folder, revision, weights = None, record.revision, []
     if record.weights:
         if not Path(record.weights).is_file():
-            raise WeightsError(f"{record.weights}: no such weights file.")
+            inside = sorted(Path(record.weights).glob("*/*.safetensors"))
+            way_out = f" Name one such as {inside[0]}." if inside else ""
+            raise WeightsError(f"{record.weights}: no such weights file.{way_out}")
         weights.append(file_digest(Path(record.weights)))
     if record.source:
         files = find_model(record.source, revision, own_weights=not record.weights)

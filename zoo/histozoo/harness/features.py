@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from histozoo.engine.store import Store
 from histozoo.engine.work import spread
 from histozoo.harness.chain import Chain
 from histozoo.harness.resolve import Resolved, Use
+from histozoo.training.saved import read_saved
 from histozoo.training.setup import Setup, choose_setup
 
 
@@ -111,6 +113,11 @@ def with_settings(use: Use[Backbone]) -> tuple[Backbone, dict[str, Any]]:
     record = replace(
         use.record, **{key: value for key, value in use.options.items() if key in NETWORK_SETTINGS}
     )
+    if record.weights and Path(record.weights).is_file() and (saved := read_saved(Path(record.weights))):
+        trained_with: dict[str, Any] = {
+            key: tuple(v) if isinstance(v, list) else v for key, v in saved.preprocessing[0].items()
+        }
+        record = replace(record, **{key: v for key, v in trained_with.items() if key not in use.options})
     check_settings(record)
     return record, {key: value for key, value in use.options.items() if key not in NETWORK_SETTINGS}
 

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from histozoo.api.contracts import Array
+from histozoo.data.folds import INNER_FOLDS
 from histozoo.data.images import read_image
 from histozoo.engine import hardware
 from histozoo.engine.extract import Job, run_job
 from histozoo.engine.scan import Scan
-from histozoo.harness.cell import Cell
+from histozoo.harness.fitter import Fitter
 from histozoo.harness.plan import Row
 from histozoo.report.forecast import Cost
 
@@ -52,9 +53,16 @@ class Forecaster:
         blocks = [np.broadcast_to(each, (len(task.samples.table), *each.shape[1:])) for each in blocks]
         folds = task.split.folds
         try:
-            Cell(row, self._scratch, blocks).fit(folds[0], Rehearsal)
+            Fitter(row, self._scratch, blocks, Rehearsal).fit(folds[0])
         except Rehearsed as timed:
-            seconds += timed.seconds * sum(len(fold.train) for fold in folds) / len(folds[0].train)
+            later = [use.make() for use in row.recipe.stages if use is not row.recipe.strategy]
+            # To fit those, a fold with no val split trains on each of its inner folds as well.
+            repeats = (
+                INNER_FOLDS
+                if any(hasattr(each, "fit") for each in later) and "val" not in folds[0].held_out
+                else 1
+            )
+            seconds += repeats * timed.seconds * sum(len(fold.train) for fold in folds) / len(folds[0].train)
             seconds += timed.seconds_a_prediction * n_scored
             # Each fold's best weights wait in the work folder until the row is saved.
             passing = timed.checkpoint_bytes * 2 + timed.model_bytes * (len(folds) - 1)

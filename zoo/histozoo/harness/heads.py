@@ -96,12 +96,20 @@ class HeadChain:
         return features
 
 
+def check_chain(steps: Sequence[tuple[str, Any]]) -> None:
+    """Names and estimators, or None for one that could not be built."""
+    for at, (name, step) in enumerate(steps, start=1):
+        predicts = hasattr(step, "predict") or hasattr(step, "predict_proba")
+        if step is not None and at < len(steps) and not hasattr(step, "transform"):
+            raise InputError(f"{name} selects no features, so it cannot go in front of another head.")
+        if at == len(steps) and hasattr(step, "transform") and not predicts:
+            raise InputError(f"{name} only prepares features. Put a head after it, as in {name}+logistic.")
+
+
 def _fresh(use: Use[Head], seed: int, is_last: bool) -> Any:
     from sklearn.base import RegressorMixin
 
     step, name = use.make(), use.record.name
-    if not is_last and not hasattr(step, "transform"):
-        raise InputError(f"{name} has no `transform`, so it cannot go in front of another head.")
     predicts = hasattr(step, "predict") or hasattr(step, "predict_proba")
     if is_last and (isinstance(step, RegressorMixin) or not predicts):
         raise InputError(f"{name} is no classifier. A head has `fit`, and `predict` or `predict_proba`.")

@@ -12,9 +12,12 @@ from histozoo.data.samples import Samples
 from histozoo.data.splits import Split
 from histozoo.harness.chain import Chain
 from histozoo.harness.features import Source, with_settings
+from histozoo.harness.heads import check_chain
+from histozoo.harness.lineage import inherited
 from histozoo.harness.resolve import Resolved
 from histozoo.harness.task import Task
 from histozoo.training import setup as training
+from histozoo.training.saved import Seen
 
 # Raise it when the harness would make other predictions from the same plugins, data and folds.
 VERSION = 1
@@ -44,10 +47,11 @@ class Row:
         used = [source.about.get("precision") for source in self.sources]
         return sorted({name for name in [*used, self.setup and self.setup.precision] if name})
 
-    @property
-    def weights_files(self) -> list[Path]:
+    @cached_property
+    def inherited(self) -> list[Seen]:
+        """For each fold, what the backbones have learnt from in earlier runs. Test data is refused."""
         records = [source.blueprint.record for source in self.sources if source.blueprint]
-        return [Path(record.weights) for record in records if record.weights]
+        return inherited([Path(record.weights) for record in records if record.weights], self.task)
 
 
 def check_recipe(recipe: Resolved, samples: Samples) -> None:
@@ -83,11 +87,13 @@ def check_slides_are_whole(recipe: Resolved, samples: Samples, split: Split) -> 
 
 def check_values(recipe: Resolved) -> None:
     """Builds each plugin once, so that a ValueError about its options comes before any long work."""
+    made = []
     for use in [*recipe.heads, *recipe.stages]:
         try:
-            use.make()
+            made.append(use.make())
         except ValueError as error:
             text = str(error) or describe(error)
             raise InputError(f"The {use.record.kind} {use.record.name} refuses its options: {text}") from None
         except Exception:  # a broken plugin fails its own rows, later
-            continue
+            made.append(None)
+    check_chain([(use.record.name, step) for use, step in zip(recipe.heads, made, strict=False)])

@@ -37,7 +37,9 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     tables = {
         level: pd.concat(each).sort_values("id", kind="stable") for level, each in parts.items() if each
     }
-    backbone_notes = [note for source in row.sources for note in source.notes]
+    notes, asked = list(task.suite.record.notes), task.settings["split"]
+    if task.settings["protocol"] != "default" and asked not in (None, task.suite.record.split):
+        notes.append(f"Here --split {asked} replaces the protocol's own split.")
     result = {
         "row": row.id,
         "suite": task.settings["suite"],
@@ -54,6 +56,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             "fingerprint": task.fingerprint,
             "n_samples": len(samples.table),
             "classes": samples.classes,
+            **({"scale": samples.ranks} if samples.ranks else {}),
             "notes": samples.notes,
         },
         "split": {
@@ -68,8 +71,8 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             "features": outcome.hardware,
             "system": platform.system(),
         },
-        "notes": list(dict.fromkeys([*task.suite.record.notes, *backbone_notes, *outcome.notes])),
-        "backbones": [source.about for source in row.sources],
+        "notes": list(dict.fromkeys([*notes, *outcome.notes])),
+        "backbones": outcome.backbones,
         "plugins": {"suite": [task.suite.identity], **row.recipe.plugins},
         "fits": outcome.fits,
         "versions": {"python": platform.python_version(), **hardware.versions(_LIBRARIES)},

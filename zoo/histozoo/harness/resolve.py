@@ -1,16 +1,14 @@
 """From a recipe's text to plugins with typed options. What cannot run is refused here."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from histozoo.api.errors import InputError, some, suggest
-from histozoo.api.recipe import Recipe, Step, parse, shorthand
-from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Record, Strategy, Suite, Transform
+from histozoo.api.errors import InputError, some
+from histozoo.api.recipe import Recipe, Step, parse
+from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Record, Strategy, Transform
 from histozoo.data.files import file_digest
 from histozoo.harness.options import bind, options_of
 from histozoo.harness.registry import Entry, Registry
@@ -81,34 +79,6 @@ class Resolved:
         return found
 
 
-def grid(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) -> Iterator[Recipe]:
-    """Flags vary the given recipes. With none given: the suite's own, or its methods for named backbones."""
-    given = {part: values for part, values in flags.items() if values}
-    for base in recipes or (suite.methods if "backbone" in given else suite.recipes) or [Recipe()]:
-        for values in product(*given.values()):
-            yield replace(base, **dict(zip(given, values, strict=True)))
-    yield from suite.baselines
-
-
-def with_options(recipes: Iterable[Recipe], options: Sequence[str]) -> list[Recipe]:
-    """`name:key=value` reaches every step of that name, and overrules what the step had."""
-    parts = [vars(recipe).copy() for recipe in recipes]
-    for text in options:
-        if len(steps := parse(text)) != 1 or not steps[0].options:
-            raise InputError(f"--option takes name:key=value, not {text!r}.")
-        name, names = steps[0].name, list[str]()
-        for recipe, part in product(parts, vars(Recipe())):
-            chain = parse(recipe[part])
-            names += [step.name for step in chain]
-            if any(step.name == name for step in chain):
-                extras = [steps[0].options if step.name == name else {} for step in chain]
-                trees = [{"name": s.name, **s.options, **more} for s, more in zip(chain, extras, strict=True)]
-                recipe[part] = shorthand(trees)
-        if name not in names:
-            raise InputError(f"--option {text}: no recipe of this run uses {name!r}. {suggest(name, names)}")
-    return [Recipe(**recipe) for recipe in parts]
-
-
 def with_defaults(recipe: Recipe, registry: Registry) -> Recipe:
     """With the default strategy and head filled in, and without the parts that would not run."""
     if recipe.aggregator not in ("", "none"):
@@ -146,7 +116,7 @@ def resolve(recipe: Recipe, registry: Registry) -> Resolved:
     )
     if resolved.needs("network") and (plain := [use.record.name for use in backbones if use.record.function]):
         raise InputError(
-            f"{recipe}: this needs a network, and {some(plain)} is none. Try another --strategy."
+            f"{recipe} needs a network, not {some(plain)}. Name one with -b, or use --strategy frozen."
         )
     return resolved
 

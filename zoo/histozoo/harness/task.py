@@ -12,7 +12,7 @@ import pandas as pd
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.records import Suite
 from histozoo.data.files import digest
-from histozoo.data.order import ask_for_order, find_ranks
+from histozoo.data.order import ask_for_order, describe_scale, find_ranks
 from histozoo.data.samples import Samples, load_samples
 from histozoo.data.splits import Split
 from histozoo.engine.scan import Scan
@@ -35,7 +35,8 @@ class Task:
     def facts(self) -> list[str]:
         size = f"{len(self.samples.table):,} {'synthetic ' * self.synthetic}samples"
         first = f"{size}, {len(self.samples.classes)} classes. {self.split.description}."
-        return [first, *self.samples.notes, *self.split.notes]
+        scale = [describe_scale(self.samples.ranks)] if self.samples.ranks else []
+        return [first, *scale, *self.samples.notes, *self.split.notes]
 
     @cached_property
     def fingerprint(self) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from histozoo.data.files import digest
+from histozoo.data.order import describe_scale
 from histozoo.report.curves import trainings
 from histozoo.report.results import Result
 
@@ -101,6 +102,7 @@ class Section:
         latest = max(result["finished"] for result in self.results)
         return [
             f"Split: {first['split']['description']}.",
+            *([describe_scale(first["data"]["scale"])] if "scale" in first["data"] else []),
             f"Ranked by {self.metric.replace('_', ' ').replace('auc', 'AUC')} on {scored}.",
             f"Table {table_id(first)}, seed {seeds}, last run {latest[:10]} {latest[11:16]} UTC.",
         ]

@@ -100,7 +100,7 @@ class Learner(LightningModule):
 
     def configure_gradient_clipping(self, optimizer: Any, *_: Any, **__: Any) -> None:
         if isinstance(optimizer, torch.optim.AdamW):
-            nn.utils.clip_grad_norm_(self.model.parameters(), _MAX_GRADIENT_NORM, foreach=True)
+            nn.utils.clip_grad_norm_(self.model.parameters(), _MAX_GRADIENT_NORM)
 
     def train_dataloader(self) -> range:
         return range(self.batches.steps_a_lap * self.batches.pieces_a_step)

@@ -28,7 +28,7 @@ class Seen:
     pictures: frozenset[bytes] = frozenset()
     groups: frozenset[bytes] = frozenset()
 
-    def __or__(self, other: "Seen") -> "Seen":
+    def __add__(self, other: "Seen") -> "Seen":
         return Seen(self.pictures | other.pictures, self.groups | other.groups)
 
 
@@ -38,6 +38,7 @@ class Saved:
     classes: tuple[str, ...]
     backbones: tuple[str, ...]
     seen: Seen
+    preprocessing: Sequence[Mapping[str, Any]] = ()
 
 
 def name_digests(names: Iterable[str]) -> frozenset[bytes]:
@@ -58,7 +59,9 @@ def read_saved(path: Path) -> Saved | None:
     except SafetensorError as error:
         raise WeightsError(f"{path} is damaged ({describe(error)}).") from None
     sets = (frozenset(np.frombuffer(each, "V16").tolist()) for each in seen)
-    return Saved(path, tuple(about["classes"]), tuple(about["backbones"]), Seen(*sets))
+    return Saved(
+        path, tuple(about["classes"]), tuple(about["backbones"]), Seen(*sets), about["preprocessing"]
+    )
 
 
 def find_saved(path: Path) -> list[Saved]:
@@ -69,8 +72,8 @@ def find_saved(path: Path) -> list[Saved]:
     if rows := sorted(folder.parent for folder in path.glob(f"results/*/{FOLDER}")):
         raise InputError(f"init={path} holds a whole run. Name one of its trained rows: {some(rows, 3)}.")
     raise InputError(
-        f"init={path} is no model that histozoo trained. Name a trained row's folder, OUT/results/ROW. "
-        "Other checkpoints go with the backbone, as NAME:weights=FILE."
+        f"init={path} holds no model that histozoo saved. Name a row's folder, OUT/results/ROW, that was "
+        "trained without save=false. Other checkpoints go with the backbone, as NAME:weights=FILE."
     )
 
 
@@ -99,7 +102,7 @@ def load_model(saved: Saved, networks: Sequence[Any], head: Any, classes: tuple[
     try:
         for prefix, network in parts:
             load_weights(network, saved.path, _under(prefix, state))
-    except (RuntimeError, WeightsError) as error:
+    except WeightsError as error:
         raise WeightsError(
             f"{saved.path} was trained from {'+'.join(saved.backbones)}, and does not fit this backbone."
         ) from error

@@ -25,7 +25,8 @@ def choose_setup(device: str, precision: str) -> Setup:
 
         device = with_torch.choose_device(device)
         gpu = with_torch.gpu_name(device) if device != "cpu" else None
-        native = sorted(with_torch.native_precisions(device))  # bf16 first: it needs no loss scaling
+        # bf16 first, because it needs no loss scaling. Lightning scales fp16 losses on CUDA alone.
+        native = [] if device == "mps" else sorted(with_torch.native_precisions(device))
     allowed = [*native, "fp32"]
     if precision not in ("auto", *allowed):
         raise InputError(f"This hardware has no native {precision}. Choose from: auto, {', '.join(allowed)}.")

@@ -1,5 +1,7 @@
 """The trainer that one fold's plugins are handed."""
 
+import json
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -33,9 +35,12 @@ class FoldTrainer:
     """What `save` will write."""
     choose: Callable[[Sequence[Saved]], Saved]
     """Of several earlier models, one that has not seen this fold's test data."""
+    notes: list[str] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)
     earlier_seconds: float = 0.0
     """Training that was done before a kill."""
+    start: str | None = None
+    """The earlier model that was loaded."""
 
     def fit(
         self,
@@ -58,7 +63,10 @@ class FoldTrainer:
             last.unlink(missing_ok=True)
         model.load_state_dict(finished["best"], strict=False)
         model.zero_grad()
-        self.records.append(finished["record"])
+        self.records.append(finished["record"] | ({"start": self.start} if self.start else {}))
+        curve = finished["record"]["curve"]
+        if min(curve.get("val_loss") or curve["train_loss"][-1:]) > 0.99 * math.log(len(self.saved.classes)):
+            self.notes.append("its loss is no better than a guess's. Look at its curves, rate and epochs.")
         self.earlier_seconds += max(0, finished["record"]["seconds"] - (time.perf_counter() - began))
 
     def predict(self, model: nn.Module, load: Load, count: int) -> Array:
@@ -72,12 +80,17 @@ class FoldTrainer:
     def load(self, path: Path, networks: Sequence[Any], head: Any) -> None:
         earlier = self.choose(find_saved(path))
         load_model(earlier, networks, head, self.saved.classes)
-        self.saved = replace(self.saved, seen=self.saved.seen | earlier.seen)
+        self.saved = replace(self.saved, seen=self.saved.seen + earlier.seen)
+        self.start = earlier.path.name
+        for then, network in zip(earlier.preprocessing, networks, strict=False):
+            now = json.loads(json.dumps(network.preprocessing))  # tuples as lists
+            if other := [f"{name}={value}" for name, value in then.items() if value != now[name]]:
+                self.notes.append(f"its start was trained with {', '.join(other)}, which differs here.")
 
     @contextmanager
     def running(self, model: nn.Module) -> Iterator[None]:
         model.to(self.setup.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        with reusing_memory(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        with reusing_memory(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             yield
 
     def forward(self, model: nn.Module, load: Load, rows: Array, epoch: int | None) -> torch.Tensor:

@@ -40,6 +40,8 @@ class Feed:
     memory: Memory
     flips: bool = False
     seed: int = 0
+    turn: int = 0
+    """For scoring."""
 
     def __post_init__(self) -> None:
         self._kept: dict[Branch, dict[Key, Tensor]] = {branch: {} for branch in self.branches}
@@ -59,7 +61,7 @@ class Feed:
         """With a seed for the random transforms, if there are any."""
         patch, view = self.listed[row].tolist()
         if epoch is None:
-            return (patch, max(view, 0), 0), None
+            return (patch, max(view, 0), self.turn), None
         drawn = np.random.default_rng([self.seed, epoch, row, 2]).integers([self.patches.n_views, 8, 2**63])
         key = patch, int(drawn[0]) if view < 0 else view, int(drawn[1]) * self.flips
         return key, int(drawn[2]) if self.patches.is_random else None

@@ -45,10 +45,11 @@ class Fitted:
 
     def predict_proba(self, patches: histozoo.Patches) -> NDArray[Any]:
         listed = _listed(np.arange(len(patches)), range(patches.n_views if self.options.test_views else 1))
+        turns = range(8 if self.options.test_views and patches.n_views == 1 else 1)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            feed = Feed(patches, listed, self.model.branches, pool, Memory(0))
-            probabilities = self.trainer.predict(self.model, feed, len(listed))
-        return probabilities.reshape(len(patches), -1, probabilities.shape[1]).mean(axis=1)
+            feeds = (Feed(patches, listed, self.model.branches, pool, Memory(0), turn=turn) for turn in turns)
+            found = np.mean([self.trainer.predict(self.model, feed, len(listed)) for feed in feeds], axis=0)
+        return found.reshape(len(patches), -1, found.shape[1]).mean(axis=1)
 
     def _rates(self) -> list[tuple[list[Any], float]]:
         options, sgd, rates = self.options, self.options.optimiser == "sgd", []
@@ -69,14 +70,16 @@ class Fitted:
             np.arange(len(training.labels)),
             None,
         )
-        if self.options.early_stop and training.validation:
+        if self.options.early_stop and training.validation and np.ptp(training.validation[1]):
             own, truth = training.validation
             validation = histozoo.Examples(feed(own, _listed(np.arange(len(own)), [0])), truth)
         elif self.options.early_stop and (parts := training.hold_out()):
             rows, held = parts
             validation = histozoo.Examples(feed(patches, _listed(held, [0])), labels[held])
         elif self.options.early_stop:
-            self.details["early_stopping"] = "off, as too few groups have each class"
+            training.notes.append(
+                "too few groups have each class to hold some out, so it did not stop early."
+            )
         listed = _listed(rows, range(patches.n_views) if self.options.every_view else [-1])
         load = feed(patches, listed, flips=self.options.flips)
         return histozoo.Examples(load, labels[listed[:, 0]], load.variants), validation

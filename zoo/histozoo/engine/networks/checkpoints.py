@@ -32,11 +32,14 @@ def read_state(path: Path) -> dict[str, Tensor]:
 
 def load_weights(model: nn.Module, path: Path, given: dict[str, Tensor] | None = None) -> None:
     """Every weight of the network must be in the file. A spare classifier's may be too."""
-    state, known = read_state(path) if given is None else given, model.state_dict().keys()
+    state, own = read_state(path) if given is None else given, model.state_dict()
+    known = own.keys()
     # Wrappers such as DataParallel and Lightning modules put a prefix before every name.
     prefixes = ["", *sorted({name.split(".")[0] + "." for name in state})]
     prefix = max(prefixes, key=lambda prefix: sum(prefix + name in state for name in known))
     state = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+    if other := [name for name in known if name in state and state[name].shape != own[name].shape]:
+        raise WeightsError(f"{path} is for another network: the shapes of {some(other, 3)} differ.")
     missing, spare = model.load_state_dict(state, strict=False)
     require(missing, path)
     # A deeper network of the same family has every name of a shallower one, and more beside them.

@@ -1,0 +1,114 @@
+"""Fit a row's strategy on one fold, handing it all that it may learn from and nothing else."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histozoo.api.contracts import Array, Training
+from histozoo.data.folds import hold_out, inner_folds
+from histozoo.data.order import find_ranks
+from histozoo.data.samples import positions
+from histozoo.data.splits import Fold
+from histozoo.harness.heads import HeadChain
+from histozoo.harness.lineage import seen_in, unexposed
+from histozoo.harness.patches import Subset
+from histozoo.harness.plan import Row
+from histozoo.training.saved import FOLDER, Saved
+
+WORK = "work"
+
+
+class Fitter:
+    def __init__(self, row: Row, folder: Path, features: Sequence[Array], trainer_class: Any = None) -> None:
+        """`folder` is the row's own. `features` has one (samples, views, width) block a backbone."""
+        self.row, self.task, self.folder = row, row.task, folder
+        samples, untrained = row.task.samples, row.task.suite.record.untrained
+        self.classes = tuple(name for name in samples.classes if name not in untrained)
+        self.labels = positions(samples.column("label"), self.classes)  # -1: not for training
+        joined = np.concatenate(features, axis=2) if features[1:] else next(iter(features), None)
+        self.patches = Subset(samples, joined, row.views, np.arange(len(self.labels)))
+        self.notes: list[str] = []
+        self.earlier_seconds = 0.0
+        """Of training that was done before a kill."""
+        self.preprocessing: dict[int, dict[str, Any]] = {}
+        """Of the networks that a strategy has built, by their place among the backbones."""
+
+        ends = np.cumsum([0] + [block.shape[2] for block in features]).tolist()
+        self._columns = list(map(slice, ends, ends[1:]))
+        self._backbones = tuple(use.record.name for use in row.recipe.backbones)
+        self._trainer_class = row.setup and (trainer_class or self._import_trainer())
+
+    def fit(self, fold: Fold, inner: int | None = None) -> tuple[Any, dict[str, Any]]:
+        """The fitted strategy and its details. An `inner` fit gets no val split, and is not kept."""
+        assert self.row.recipe.strategy
+        seed, details, notes = self.task.seed, dict[str, Any](), list[str]()
+        held = fold.held_out.get("val", fold.train[:0]) if inner is None else fold.train[:0]
+        rows, held = (each[self.labels[each] >= 0] for each in (fold.train, held))
+        patches, labels, units = self.patches.at(rows), self.labels[rows], self.task.split.units[rows]
+        folds = inner_folds(units, labels, seed)
+
+        def fit_head(features: Array) -> HeadChain:
+            sites = patches.table["site"].to_numpy() if "site" in patches.table else None
+            columns, names = self._columns, self._backbones
+            if not columns or columns[-1].stop != features.shape[1]:
+                columns, names = [slice(0, features.shape[1])], ("+".join(names),)
+            ranks = self.task.samples.ranks or find_ranks(self.classes, (), self.task.samples.source)
+            head = HeadChain(self.row.recipe.heads, self.classes, seed)
+            head.fit(features, labels, folds, columns, names, ranks, sites=sites, groups=units)
+            details.update(details_of("head", head))
+            return head
+
+        number = [each.name for each in self.task.split.folds].index(fold.name)
+        folder, trainer = self.folder / WORK / str(number) / ("" if inner is None else f"inner-{inner}"), None
+        if self._trainer_class:
+            file = (self.folder if inner is None else folder) / FOLDER / f"fold-{number}.safetensors"
+            seen = seen_in(self.task, np.concatenate([rows, held])) + self.row.inherited[number]
+            choose = partial(unexposed, task=self.task, fold=self.task.split.folds[number])
+            saved = Saved(file, self.classes, self._backbones, seen)
+            trainer = self._trainer_class(self.row.setup, seed, folder, saved, choose, notes)
+        model = self.row.recipe.strategy.make()
+        model.fit(
+            Training(
+                patches=patches,
+                labels=labels.copy(),
+                classes=self.classes,
+                inner_folds=folds,
+                validation=(self.patches.at(held), self.labels[held]) if len(held) else None,
+                seed=seed,
+                folder=folder,
+                fit_head=fit_head,
+                networks=self._networks,
+                hold_out=partial(hold_out, units, labels, seed),
+                trainer=trainer,
+                notes=notes,
+            )
+        )
+        self.notes += [f"{self.row.recipe.recipe}: {note}" for note in notes]
+        if trainer and trainer.records:
+            details["training"] = trainer.records
+            self.earlier_seconds += trainer.earlier_seconds
+        return model, details | details_of("strategy", model)
+
+    def _import_trainer(self) -> Any:
+        """With the networks' libraries, so that the first row to train is not charged for the imports."""
+        from histozoo.engine.networks import loader_for
+        from histozoo.training.trainer import FoldTrainer
+
+        for blueprint in filter(None, (source.blueprint for source in self.row.sources)):
+            loader_for(blueprint)
+        return FoldTrainer
+
+    def _networks(self, pretrained: bool = True) -> list[Any]:
+        from histozoo.engine.networks import build
+
+        seed, sources = None if pretrained else self.task.seed, enumerate(self.row.sources)
+        built = {at: build(source.blueprint, seed) for at, source in sources if source.blueprint}
+        self.preprocessing = {at: network.preprocessing for at, network in built.items()}
+        return list(built.values())
+
+
+def details_of(name: str, fitted: Any) -> dict[str, Any]:
+    return {name: details} if (details := getattr(fitted, "details_", None)) else {}
