@@ -117,7 +117,7 @@ def test_the_frozen_front_is_computed_once_and_that_changes_nothing(train, reque
 
 def test_training_on_a_kept_front_equals_training_through_it(train, monkeypatch):
     kept = train("last-stages:epochs=3,count=2,flips=true", precision="fp32")[1]
-    monkeypatch.setattr(model.Branch, "_cut_is_clean", lambda _: False)
+    monkeypatch.setattr(model.Branch, "_cut_is_clean", lambda *_: False)
     through = train("last-stages:epochs=3,count=2,flips=true", precision="fp32")[1]
     assert kept["p_a"].std() > 1e-3
     assert kept["p_a"].tolist() == pytest.approx(through["p_a"].tolist(), abs=1e-4)

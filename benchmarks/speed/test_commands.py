@@ -65,3 +65,10 @@ def test_instant(turn, word, once, process):
 def test_demo(forget, once, process):
     forget("features", "graphs")
     once("commands: demo, first run", process, "-m", "histozoo", "demo")
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp32"])
+def test_glut1_on_its_phantom(precision, forget, once, process):
+    forget("features", "graphs")
+    name = f"commands: glut1 {precision}"
+    once(name, process, "-m", "histozoo", "run", "glut1", "--precision", precision, name=name)

@@ -17,7 +17,7 @@ CONTENDERS = {
 }
 
 
-@pytest.mark.parametrize("turn", range(3))
+@pytest.mark.parametrize("turn", range(5))
 def test_images_a_second(data, process, figure, benchmark, turn):
     table = pd.read_csv(data / "pcam-1000.csv").sample(N_TRAIN + 8, random_state=turn)
     paths = [str(data / path) for path in table["path"]]

@@ -31,7 +31,7 @@ class Branch(nn.Module):
         # the size of their weights. Batch norm absorbs larger steps.
         normed = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
         self.usual_rate = self.weight_size * (0.01 if normed else 0.002)
-        self.has_front = False
+        self.has_front, self._n_blank = False, 0
         self.learning: list[str] = []
         self._cut: list[nn.Module] = []  # in a list, or it would be registered twice
 
@@ -44,7 +44,7 @@ class Branch(nn.Module):
         modules = [module for stage in stages[-count:] for module in stage]
         self.learning = [name for name, module in self.network.model.named_modules() if module in modules]
         self._cut = modules[:1]
-        self.has_front = count < len(stages) and self._cut_is_clean()
+        self.has_front = count < len(stages) and (self._cut_is_clean(0) or self._cut_is_clean(1))
         return list(nn.ModuleList(modules).parameters())
 
     @torch.no_grad()
@@ -63,9 +63,9 @@ class Branch(nn.Module):
             return self.network(inputs)
         if not self._cut:
             return inputs
-        # The network's own code has to lead to the cut. One blank image takes it there.
+        # The network's own code has to lead to the cut. An empty batch takes it there, or one blank image.
         with self._cut[0].register_forward_pre_hook(lambda _, arguments: (inputs, *arguments[1:])):
-            return self.network(blank(self.network).to(inputs.device))
+            return self.network(blank(self.network, self._n_blank).to(inputs.device))
 
     def _up_to_cut(self, pixels: Tensor) -> Tensor:
         if not self._cut:
@@ -81,8 +81,9 @@ class Branch(nn.Module):
         return reached[0]
 
     @torch.no_grad()
-    def _cut_is_clean(self) -> bool:
+    def _cut_is_clean(self, n_blank: int) -> bool:
         """It is not where something bypasses it, as when earlier stages are pooled too."""
+        self._n_blank = n_blank
         pixels = blank(self.network, 2).random_(generator=torch.Generator().manual_seed(0))
         whole = self.network(pixels)
         try:
