@@ -49,7 +49,7 @@ def test_one_logistic_search(who, data, once, monkeypatch):
 
 def test_feat_concat_at_the_papers_size(data, once, figure, monkeypatch):
     """8,400 by 4,992, from six views of 1,400 real tiles. Small inputs keep the widths and save the wait."""
-    table = pd.read_csv(data / "kather2016.csv").query("fold >= 3 and label >= '03' and label < '08'")
+    table = pd.read_csv(data / "kather2016.csv").query("label >= '03' and label < '08'")
     table = pd.DataFrame({"path": [str(data / path) for path in table["path"]], "label": table["label"]})
     table = table.sample(1405, random_state=0).assign(split=["train"] * 1400 + ["test"] * 5)
     fit = L1Select.fit
