@@ -19,9 +19,11 @@ from histozoo_plugins.strategies.trained import feed, model
 STRATEGIES = ["finetune", "last-stages", "lora", "head-only", "scratch"]
 # A random transform that counts its calls, and sends a signal to its own process at one of them.
 TRIPWIRE = """
-    import itertools, os
+    import itertools, os, signal
     import histozoo
 
+    if "TRIP_AT" in os.environ:  # a shell's background job starts with Ctrl-C ignored
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     CALLS = itertools.count(1)
 
     def tripwire(image, rng):

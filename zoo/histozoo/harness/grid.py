@@ -1,6 +1,6 @@
 """From flags, a suite's own recipes and --option to the recipes of a run, still as text."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -24,7 +24,11 @@ def grid(
     typed = {
         text for texts in [*flags.values(), *(vars(each).values() for each in recipes)] for text in texts
     }
-    return _with_options(varied, [*suite.options, *options], typed)
+    given = [_option(text) for text in [*suite.options, *options]]
+    return [
+        Recipe(**{part: _with_options(text, given, text in typed) for part, text in vars(recipe).items()})
+        for recipe in varied
+    ]
 
 
 def _vary(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) -> Iterator[Recipe]:
@@ -36,22 +40,14 @@ def _vary(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) 
     yield from suite.baselines
 
 
-def _with_options(recipes: Iterable[Recipe], options: Sequence[str], typed: Container[str]) -> list[Recipe]:
-    """Each `name:key=value` reaches every step of that name. In a `typed` part, the step's own value wins."""
-    parts = [vars(recipe).copy() for recipe in recipes]
-    for recipe, part in product(parts, vars(Recipe())):
-        steps, is_typed, trees = parse(recipe[part]), recipe[part] in typed, []
-        for step in steps:
-            given = {
-                key: value
-                for each in map(_option, options)
-                if each.name == step.name
-                for key, value in _keyed(each).items()
-            }
-            trees.append({"name": step.name} | _keyed(step) | given | (_keyed(step) if is_typed else {}))
-        if any(tree != {"name": step.name} | _keyed(step) for tree, step in zip(trees, steps, strict=True)):
-            recipe[part] = shorthand(trees)
-    return [Recipe(**recipe) for recipe in parts]
+def _with_options(text: str, given: Sequence[Step], own_first: bool) -> str:
+    """One part of a recipe. It stays as it was written unless an option changes it."""
+    before = [{"name": step.name} | _keyed(step) for step in parse(text)]
+    after = [dict(tree) for tree in before]
+    for (own, tree), option in product(zip(before, after, strict=True), given):
+        if option.name == own["name"]:
+            tree |= _keyed(option) | (own if own_first else {})
+    return text if after == before else shorthand(after)
 
 
 def _check_used(recipes: Iterable[Recipe], options: Sequence[str]) -> None:
