@@ -8,7 +8,7 @@ import pytest
 import histozoo
 from histozoo.engine import hardware
 
-N_TRAIN, EPOCHS = 320, 2
+N_TRAIN, EPOCHS = 320, 4
 CONTENDERS = {
     "finetune fp32": (f"finetune:epochs={EPOCHS}", "fp32"),
     "finetune bf16": (f"finetune:epochs={EPOCHS}", "bf16"),
@@ -17,7 +17,7 @@ CONTENDERS = {
 }
 
 
-@pytest.mark.parametrize("turn", range(5))
+@pytest.mark.parametrize("turn", range(3))
 def test_images_a_second(data, process, figure, benchmark, turn):
     table = pd.read_csv(data / "pcam-1000.csv").sample(N_TRAIN + 8, random_state=turn)
     paths = [str(data / path) for path in table["path"]]
