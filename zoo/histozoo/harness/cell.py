@@ -67,7 +67,7 @@ class Cell:
         for use, each in zip(self.recipe.backbones, stored, strict=False):
             if not np.ptp(each.values[:, 0], axis=0).any():
                 self.outcome.notes.append(
-                    f"{self.recipe.recipe}: {use.record.name} is the same for every patch."
+                    f"Row {self.row.id}: {use.record.name} is the same for every patch."
                 )
         return [each.values for each in stored]
 

@@ -86,7 +86,7 @@ class Fitter:
                 notes=notes,
             )
         )
-        self.notes += [f"{self.row.recipe.recipe}: {note}" for note in notes]
+        self.notes += [f"Row {self.row.id}: {note}" for note in notes]
         if trainer and trainer.records:
             details["training"] = trainer.records
             self.earlier_seconds += trainer.earlier_seconds
