@@ -28,6 +28,10 @@ class Inner:
     weights: Array
     """Of the checking rows of all folds, end to end."""
 
+    def held_out(self, scores: Array) -> Array:
+        """From (folds, columns, all rows) to each fold's checking rows, end to end."""
+        return np.concatenate([scores[at].T[check] for at, (_, check) in enumerate(self.folds)])
+
     def log_loss(self, scores: Array, scale: float = 1.0) -> float:
         chances = log_softmax(scale * scores, axis=1)[np.arange(len(scores)), self.labels]
         return float(-self.weights @ chances)

@@ -62,7 +62,7 @@ class EcocSVM(TunedHead):
         for C in [self.C] if self.C else GRID:
             models, scores = solver.solve(models, truth, weights, C, TUNING_TOLERANCE)
             scores = scores.reshape(n_folds, -1, len(labels))
-            duels = np.concatenate([scores[at].T[check] for at, (_, check) in enumerate(inner.folds)])
+            duels = inner.held_out(scores)
             scale, loss = inner.calibrate(-decode(duels, len(self.classes_)))
             yield loss, (C, scale, models.reshape(n_folds, -1, *models.shape[1:]).mean(axis=0))
 

@@ -51,7 +51,7 @@ class _Linear(TunedHead):
             models, scores = solver.solve(
                 models, self._one_hot(labels), weights, factor * C, TUNING_TOLERANCE
             )
-            held_out = np.concatenate([scores[at].T[check] for at, (_, check) in enumerate(inner.folds)])
+            held_out = inner.held_out(scores)
             scale, loss = inner.calibrate(held_out) if self.calibrated else (1.0, inner.log_loss(held_out))
             yield loss, (C, scale, models.mean(axis=0, keepdims=True), loss)
 

@@ -54,7 +54,7 @@ class L1Select(Scaled):
         for penalty in _GRID:
             state = solver.solve(state, signs, weights, penalty, *_TUNING)
             margins = (state.sparse @ solver.X.T + state.intercepts).reshape(n_folds, -1, n_rows)
-            held_out = np.concatenate([margins[at].T[check] for at, (_, check) in enumerate(inner.folds)])
+            held_out = inner.held_out(margins)
             held_out = np.c_[-held_out, held_out] if held_out.shape[1] == 1 else held_out
             mean = State(*(each.reshape(n_folds, -1, each.shape[1]).mean(0) for each in vars(state).values()))
             yield inner.calibrate(held_out)[1], (penalty, mean)

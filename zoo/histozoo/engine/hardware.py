@@ -5,13 +5,15 @@ import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 import joblib
+
+from histozoo.api.errors import InputError
 
 
 @cache
@@ -35,6 +37,11 @@ def cpu() -> dict[str, str]:
 
 def cpu_has_bf16() -> bool:
     return "avx512_bf16" in cpu()["flags"]
+
+
+def check_native(precision: str, native: Collection[str]) -> None:
+    if precision != "auto" and precision not in native:
+        raise InputError(f"This hardware has no native {precision}. Choose from: auto, {', '.join(native)}.")
 
 
 def cpu_summary() -> str:

@@ -71,10 +71,9 @@ def prepare(blueprint: Blueprint, device: str, precision: str) -> Runtime:
     checked = _recall(folder) or _check_into(folder, blueprint, device)
 
     strays = checked.straying
+    hardware.check_native(precision, strays)
     if precision == "auto":
         precision = next(name for name, by in strays.items() if by is not None and by <= MAX_STRAYING_16)
-    elif precision not in strays:
-        raise InputError(f"This hardware has no native {precision}. Choose from: auto, {', '.join(strays)}.")
     elif strays[precision] is None:
         raise InputError(f"{checked.name} gives no finite features in {precision}. Use --precision auto.")
     return Runtime(blueprint, folder, checked, precision)

@@ -96,7 +96,7 @@ def _named(registry: Registry, kind: type[R], text: str) -> R:
 
 
 def resolve(recipe: Recipe, registry: Registry) -> Resolved:
-    recipe = with_defaults(recipe, registry)
+    """The recipe has been through `with_defaults`."""
 
     def uses(kind: type[R], text: str) -> list[Use[R]]:
         return [] if text == "none" else [_use(registry, kind, step) for step in parse(text)]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from histozoo.api.errors import InputError
 from histozoo.engine import hardware
 
 # Raise it when the trainer would reach other weights from the same model, examples and schedule.
@@ -28,6 +27,5 @@ def choose_setup(device: str, precision: str) -> Setup:
         # bf16 first, because it needs no loss scaling. Lightning scales fp16 losses on CUDA alone.
         native = [] if device == "mps" else sorted(with_torch.native_precisions(device))
     allowed = [*native, "fp32"]
-    if precision not in ("auto", *allowed):
-        raise InputError(f"This hardware has no native {precision}. Choose from: auto, {', '.join(allowed)}.")
+    hardware.check_native(precision, allowed)
     return Setup(device, allowed[0] if precision == "auto" else precision, gpu)
