@@ -9,9 +9,11 @@ from histozoo.api.errors import InputError, WeightsError
 from histozoo.api.hooks import hookimpl
 from histozoo.api.recipe import Recipe
 from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Published, Strategy, Suite, Transform
+from histozoo.api.tiling import Tiling
 from histozoo.api.trainer import Examples, Schedule, Trainer
 
 if TYPE_CHECKING:
+    from histozoo.harness.embed import Embedded, embed
     from histozoo.harness.run import run
     from histozoo.report.board import Board, leaderboard
     from histozoo.report.forecast import Forecast
@@ -25,6 +27,7 @@ __all__ = [
     "Backbone",
     "Board",
     "Corrector",
+    "Embedded",
     "Examples",
     "FittedHead",
     "Forecast",
@@ -38,10 +41,12 @@ __all__ = [
     "Schedule",
     "Strategy",
     "Suite",
+    "Tiling",
     "Trainer",
     "Training",
     "Transform",
     "WeightsError",
+    "embed",
     "hookimpl",
     "leaderboard",
     "run",
@@ -49,7 +54,7 @@ __all__ = [
 
 # Imported on first use: they bring pandas, which `histozoo list` and plugins do without.
 _LAZY = {"run": "harness.run", "Board": "report.board", "leaderboard": "report.board"}
-_LAZY |= {"Forecast": "report.forecast"}
+_LAZY |= {"Forecast": "report.forecast", "embed": "harness.embed", "Embedded": "harness.embed"}
 
 
 def __getattr__(name: str) -> Any:

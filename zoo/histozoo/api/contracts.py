@@ -31,7 +31,7 @@ class Patches(Protocol):
 
     @property
     def table(self) -> pd.DataFrame:
-        """`id`, and where known `group`, `site`, `slide`, `x`, `y` and `mpp`."""
+        """`id`, and where known `group`, `site`, `slide`, `x`, `y`, `column`, `row` and `mpp`."""
 
     @property
     def n_views(self) -> int:
@@ -101,7 +101,10 @@ class Predictions:
 
 
 class StrategyModel(Protocol):
-    """May add `predict(patches)`, giving positions in `classes`, to overrule the likeliest class."""
+    """May add `predict(patches)`, giving positions in `classes`, to overrule the likeliest class.
+
+    May add `explain(patches, classes)`: for each patch, a 2-D map from 0 to 1 of what speaks for its class.
+    """
 
     def fit(self, training: Training) -> object: ...
 
@@ -119,10 +122,17 @@ class CorrectorModel(Protocol):
 
 
 class AggregatorModel(Protocol):
-    """May add `fit(slides, labels)`, with one `Predictions` and one position in `classes` a slide."""
+    """May add `fit(slides, labels)`, with one `Predictions` and one position in `classes` a slide.
 
-    def aggregate(self, slide: Predictions, classes: tuple[str, ...]) -> Array:
-        """The slide's probability for each of the slide-level `classes`, in order or by name."""
+    May add `attend(slide)`: a weight for each patch, which is drawn as a heat map.
+    """
+
+    @property
+    def aggregate(self) -> Callable[..., Any]:
+        """From one slide's `Predictions` and the slide-level `classes` to a probability for each.
+
+        It may also name `evidence`: for each class but the background, a probability for each patch.
+        """
 
 
 def offer(function: Callable[..., Any], **extras: Any) -> dict[str, Any]:

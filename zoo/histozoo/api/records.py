@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 if TYPE_CHECKING:
     from histozoo.api.contracts import AggregatorModel, CorrectorModel, Image, StrategyModel
     from histozoo.api.recipe import Recipe
+    from histozoo.api.tiling import Tiling
 
 Pooling = Literal["default", "mean", "max", "cls", "cls-mean"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 SplitRule = Literal["auto", "random"]
+AucTest = Literal["delong", "hanley-mcneil", "bootstrap"]
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "auc", "kappa"]
 
 
@@ -91,6 +93,12 @@ class Transform(Record):
 
     kind = "transform"
     function: Callable[..., Image | Sequence[Image]]
+    _: KW_ONLY
+    estimate: Callable[[Image], Sequence[float] | None] | None = None
+    """Measures a slide's pixels, or a lone patch's. The function gets the numbers as `own`.
+
+    Where it gives None, the image passes unchanged and is counted. It also measures a `target` image.
+    """
 
 
 @dataclass(frozen=True)
@@ -131,7 +139,9 @@ class Aggregator(Record):
     make: Callable[..., AggregatorModel]
     _: KW_ONLY
     needs: Sequence[str] = ("predictions",)
-    """`predictions`, `features`, and columns. Without `predictions`, slide labels are enough."""
+    """`predictions`, `features`, `trainer`, and columns. Without `predictions`, slide labels are enough."""
+    default: bool = False
+    """Whether it runs, unasked, on data that has slide labels only."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +177,18 @@ class Suite(Record):
     """Takes the `--data` path and returns a DataFrame or a path. None reads the usual layouts."""
     phantom: Callable[[Path], Path] | None = None
     """Draws synthetic data into a folder and returns its path, for runs without `--data`."""
+    pretrain_phantom: Callable[[Path], Path] | None = None
+    """The same for `--pretrain-data`."""
+    phantom_options: Sequence[str] = ()
+    """More `options` for a run on the phantom, to keep it short."""
+    tiling: Tiling | None = None
+    """How to cut slides, for a suite that expects them."""
+    fractions: Sequence[float] = (1.0,)
+    train_groups: Sequence[int] = ()
+    """A study's own counts for its `fractions`. They apply to data with as many groups as the last."""
+    draws: int = 3
+    tests: Mapping[str, AucTest] = field(default_factory=dict)
+    """By level, `patch` or `slide`: how the board tests each row's AUC against a reference row."""
     untrained: Sequence[str] = ()
     """Classes that are scored but never trained on."""
     split: SplitRule = "auto"

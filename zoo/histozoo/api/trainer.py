@@ -25,12 +25,14 @@ class Examples:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """Rates fall along a cosine. AdamW adds a warm-up, weight decay, label smoothing and clipping."""
+    """AdamW adds a warm-up, weight decay, label smoothing and clipping."""
 
     epochs: int
     batch: int = 32
     optimiser: Optimiser = "adamw"
     balanced: bool = True
+    decay: bool = True
+    """Whether the rates fall along a cosine."""
     patience: int | None = None
     """Stop after this many validations with no lower loss. By default two thirds of all, from 4 to 15."""
 

@@ -10,6 +10,7 @@ import click
 from histozoo.api.errors import InputError
 from histozoo.cli.cache import cache
 from histozoo.cli.demo import demo
+from histozoo.cli.embed import embed
 from histozoo.cli.leaderboard import leaderboard
 from histozoo.cli.list import list_plugins
 from histozoo.cli.run import run
@@ -39,10 +40,10 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="histozoo")
 def cli() -> None:
-    """Benchmark backbones, strategies and heads on labelled histopathology patches."""
+    """Benchmark backbones, strategies and heads on labelled histopathology patches and slides."""
 
 
-for command in (demo, run, list_plugins, leaderboard, cache):
+for command in (demo, run, embed, list_plugins, leaderboard, cache):
     cli.add_command(command)
 
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 import histozoo
-from histozoo.api.records import Device, Precision, SplitRule
+from histozoo.api.records import SplitRule
+from histozoo.cli.shared import hardware_options, tiling_options
 
 if TYPE_CHECKING:
     from histozoo.report.board import Board
@@ -19,11 +20,16 @@ def print_board(board: "Board") -> None:
     click.echo(board)
     if board.page:
         click.echo(f"\nLeaderboard: {board.page.resolve()}")
+    if board.gallery:
+        click.echo(f"Pictures: {board.gallery.resolve()}")
 
 
 @click.command()
 @click.argument("suite")
-@click.option("--data", metavar="PATH", help="Class folders, split folders, or a table with path and label.")
+@click.option(
+    "--data", metavar="PATH", help="Patches or slides: class folders, or a table with path and label."
+)
+@click.option("--pretrain-data", metavar="PATH", help="Trains the start of recipes with init=in-domain.")
 @_part("-b", "--backbone", help="A registered name, a hub id or a model folder. a+b concatenates.")
 @_part("--transform", help="Applied to the pixels before the backbone. a+b chains.")
 @_part("--strategy", help="How the backbone is used.")
@@ -44,9 +50,15 @@ def print_board(board: "Board") -> None:
 )
 @click.option("--group-from", metavar="REGEX", help="Reads each sample's group (patient) from its path.")
 @click.option("--order", default="", metavar="A,B,C", help="Ordinal classes, from low to high.")
+@click.option(
+    "--fractions", default="", metavar="0.1,0.5,1", help="Shares of the training groups to learn from."
+)
+@click.option("--train-groups", default="", metavar="3,6,12", help="The same, as numbers of groups.")
+@click.option("--draws", type=int, help="How many random subsets of each size.  [default: 3]")
+@tiling_options
+@click.option("--outlines", default="", metavar="A,B", help="The names of the outlines that mark lesions.")
 @click.option("--seed", default=0, show_default=True)
-@click.option("--precision", type=click.Choice(get_args(Precision)), default="auto", show_default=True)
-@click.option("--device", type=click.Choice(get_args(Device)), default="auto", show_default=True)
+@hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-results", show_default=True)
 @click.option("--dry-run", is_flag=True, help="Print the rows with their time and disk, and run none.")
 @click.option("-v", "--verbose", is_flag=True, help="Say what is computed, and give failed rows' tracebacks.")

@@ -10,6 +10,7 @@ import pandas as pd
 
 from histozoo.api.errors import InputError, some, suggest
 from histozoo.data.columns import NUMERIC, SPLITS, split_of
+from histozoo.data.files import printable
 
 MISSING = {"na", "n/a", "#n/a", "nan", "<na>", "null"}
 _TRUTH = {"false": "0", "true": "1"}
@@ -96,8 +97,3 @@ def locate(cells: pd.Series, root: Path | None) -> tuple[list[str], list[str]]:
         inside = os.path.join(os.path.commonpath([os.path.dirname(path) for path in paths]), "")
     ids = [path[len(inside) :] if path.startswith(inside) else os.path.relpath(path, base) for path in paths]
     return paths, [printable(name.replace(os.sep, "/")) for name in ids]
-
-
-def printable(name: str) -> str:
-    """A file's name may hold bytes that are not UTF-8, as after unzipping an archive from Windows."""
-    return os.fsencode(name).decode(errors="backslashreplace")

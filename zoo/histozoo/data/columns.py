@@ -7,7 +7,14 @@ _ID = "(id|no|nr|num|number|code|barcode|name|submitterid)?"
 _SOME_SCORE = ".+score"
 # Patterns for a header's letters and digits, in lower case. An earlier one wins over a later.
 _SPELLINGS = {
-    "path": ("path", "(file|image|img|patch|tile)path", "(file|image|img)name", "file", "image"),
+    "path": (
+        "path",
+        "(file|image|img|patch|tile)path",
+        "(file|image|img)name",
+        "file",
+        "image",
+        "(slide|wsi)(path|file)",
+    ),
     "label": ("label", "labels", "class", "score", _SOME_SCORE),
     "split": ("split",),
     "fold": ("fold", "(k|cv)fold|fold(id|no|number)"),
@@ -20,10 +27,11 @@ _SPELLINGS = {
     "x": ("x",),
     "y": ("y",),
     "mpp": ("mpp",),
+    "annotation": ("annotation", "(annotation|outline|mask|xml|geojson)s?(path|file|filename)?"),
 }
 NUMERIC = ("x", "y", "mpp")
 # What plugins and predictions.csv may see of a sample, beside its id.
-CONTEXT = ("group", "site", "slide", "x", "y", "mpp")
+CONTEXT = ("group", "site", "slide", "x", "y", "column", "row", "mpp")
 
 SPLITS = {
     "train": "train(ing)?",

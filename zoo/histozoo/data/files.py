@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,9 +31,13 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, data: bytes) -> None:
     with atomic(path) as file:
-        file.write(text.encode(errors="replace"))
+        file.write(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="replace"))
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -54,6 +59,19 @@ def file_digest(path: Path) -> str:
         while block := file.read(1 << 20):
             state.update(block)
     return state.hexdigest()
+
+
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, as after unzipping an archive from Windows."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def flat_name(name: str) -> str:
+    """A slide's id as the name of one file."""
+    flat = name.replace("/", "__")
+    if "__" not in name and len(flat.encode()) < 200 and not re.search(r'^\.|[\\:*?"<>|]', flat):
+        return flat
+    return re.sub(r"[^\w.-]", "_", flat, flags=re.ASCII).lstrip("._")[-100:] + f"-{digest(name)[:6]}"
 
 
 def _plain(value: Any) -> Any:

@@ -1,26 +1,22 @@
 """Class folders, with or without split folders, as a table."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from histozoo.api.errors import InputError, count, some
-from histozoo.data.cells import printable
 from histozoo.data.columns import split_of
+from histozoo.data.files import printable
 from histozoo.data.images import SUFFIXES
-
-_DEBRIS = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"}
-
-Parts = tuple[str, ...]
+from histozoo.data.walk import Parts
 
 
-def read_folders(root: Path, notes: list[str], skip: Path | None = None) -> pd.DataFrame:
-    """`path`, `label` and maybe `split`. `skip` is a folder of ours that may lie inside `root`."""
+def read_folders(root: Path, files: Sequence[Parts], notes: list[str]) -> pd.DataFrame:
+    """`path`, `label` and maybe `split`."""
     images: list[Parts] = []
     others: list[Parts] = []
-    for parts in _walk(root, (), {os.path.realpath(skip)} - {os.path.realpath(root)} if skip else set()):
+    for parts in files:
         (images if parts[-1].lower().endswith(SUFFIXES) else others).append(parts)
     if not images:
         raise InputError(f"{root}: holds no images ({', '.join(SUFFIXES)}).")
@@ -53,20 +49,6 @@ def read_folders(root: Path, notes: list[str], skip: Path | None = None) -> pd.D
         )
     table = pd.DataFrame(rows, columns=["path", "label", "split"], dtype=object)
     return table if split_at is not None else table.drop(columns="split")
-
-
-def _walk(folder: Path, parts: Parts, above: set[str]) -> Iterator[Parts]:
-    """Follows links, but not back into a folder that it is already in."""
-    real = os.path.realpath(folder)
-    if real in above:
-        return
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name.lower() in _DEBRIS:
-            continue
-        if entry.is_dir():
-            yield from _walk(Path(entry.path), (*parts, entry.name), above | {real})
-        else:
-            yield (*parts, entry.name)
 
 
 def _names(images: list[Parts], depth: int) -> set[str]:

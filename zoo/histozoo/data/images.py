@@ -26,8 +26,8 @@ def read_image(path: str) -> Image:
         with PIL.Image.open(source, formats=_FORMATS) as image:
             _refuse_non_patch(image)
             if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-                return _rgb(ImageOps.exif_transpose(image))
-            return _rgb(image)
+                return to_rgb(ImageOps.exif_transpose(image))
+            return to_rgb(image)
     except PIL.UnidentifiedImageError:
         raise InputError(f"{path}: not an image in a known format") from None
     except FileNotFoundError:
@@ -39,7 +39,7 @@ def read_image(path: str) -> Image:
 def _refuse_non_patch(image: PIL.Image.Image) -> None:
     size = image.size
     if size[0] * size[1] > MAX_PIXELS:
-        raise InputError(f"{size[0]} by {size[1]} px is over the limit of {MAX_PIXELS:,} pixels a patch")
+        raise InputError(f"{size[0]} by {size[1]} px is over the limit of {MAX_PIXELS:,} pixels a flat image")
     if image.format == "TIFF" and getattr(image, "is_animated", False):
         image.seek(1)  # smaller pages are thumbnails or pyramid levels
         if image.size == size:
@@ -47,7 +47,7 @@ def _refuse_non_patch(image: PIL.Image.Image) -> None:
         image.seek(0)
 
 
-def _rgb(image: PIL.Image.Image) -> Image:
+def to_rgb(image: PIL.Image.Image) -> Image:
     if image.mode.startswith("I;16"):
         values = np.asarray(image)
         if 0 < values.max() < 256:

@@ -5,15 +5,14 @@ import pandas as pd
 
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError, count, some
-from histozoo.data.images import is_blank, read_image
+from histozoo.data.images import is_blank
 from histozoo.data.samples import Samples, class_order
 
 
 def number_pictures(samples: Samples, digests: Array) -> Array:
     """Equal numbers for equal pictures. Blank tiles each get their own: they carry nothing to leak."""
     _, first, numbers, counts = np.unique(digests, return_index=True, return_inverse=True, return_counts=True)
-    paths = samples.column("path")
-    blank = [number for number in np.flatnonzero(counts > 1) if is_blank(read_image(paths[first[number]]))]
+    blank = [number for number in np.flatnonzero(counts > 1) if is_blank(samples.image(first[number]))]
     return np.where(np.isin(numbers, blank), len(numbers) + np.arange(len(numbers)), numbers)
 
 

@@ -1,34 +1,39 @@
 """The one table of samples that every source yields."""
 
-import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from histozoo.api.contracts import Array
-from histozoo.api.errors import InputError, count, some
-from histozoo.data.cells import clean_context, clean_labels, locate, refuse
-from histozoo.data.columns import natural_key, split_of
-from histozoo.data.folders import read_folders
-from histozoo.data.groups import with_groups
-from histozoo.data.tables import from_frame, read_table
+from histozoo.api.contracts import Array, Image
+from histozoo.api.tiling import Tiling
+from histozoo.data.background import find_background
+from histozoo.data.columns import natural_key
+from histozoo.data.images import read_image
 
-MAX_CLASSES = 1000
+if TYPE_CHECKING:
+    from histozoo.data.slides.cohort import Tiled
 
 
 @dataclass(frozen=True)
 class Samples:
     table: pd.DataFrame
-    """Sorted by `id`. Always `id`, `path` and `label`; other columns only where known."""
+    """In a fixed order. Always `id`, `path` and `label`; other columns only where known."""
     source: str
     """The data as the user named it, for messages."""
     notes: tuple[str, ...] = ()
     ranks: dict[str, float] | None = None
     """Where the task is ordinal: each class's place on the scale, lowest first."""
+    slides: Mapping[str, Tiled] = field(default_factory=dict)
+    """By id, where the samples are patches that were cut from slides."""
+    tiling: Tiling | None = None
+    outside: str | None = None
+    """The class of tissue outside the outlines."""
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -42,6 +47,32 @@ class Samples:
         column = "slide_label" if "slide_label" in self.table else "label"
         pairs = self.table.loc[self.table[column] != "", ["slide", column]].drop_duplicates()
         return dict(pairs.to_numpy().tolist()) if pairs["slide"].is_unique else {}
+
+    @cached_property
+    def slide_classes(self) -> tuple[str, ...]:
+        return class_order(self.slide_labels.values())
+
+    @cached_property
+    def backgrounds(self) -> dict[str, str | None]:
+        """The class without a lesion, among the classes of each level."""
+        levels = {"patch": self.classes, "slide": self.slide_classes}
+        return {
+            level: self.outside if self.outside in names else find_background(names)
+            for level, names in levels.items()
+        }
+
+    def image(self, at: int) -> Image:
+        if not self.slides:
+            return read_image(self._places[0][at])
+        slide, x, y = (column[at] for column in self._places)
+        return self.slides[slide].grid.read(x, y)
+
+    @cached_property
+    def _places(self) -> list[list[Any]]:
+        return [self.table[name].tolist() for name in (("slide", "x", "y") if self.slides else ("path",))]
+
+    def only(self, rows: Array, note: str) -> Samples:
+        return replace(self, table=self.table.iloc[rows].reset_index(drop=True), notes=(*self.notes, note))
 
     def column(self, name: str) -> Array:
         """A text column, all empty if unknown."""
@@ -57,76 +88,3 @@ def class_order(names: Iterable[str]) -> tuple[str, ...]:
 def positions(names: Sequence[str] | Array, classes: Sequence[str]) -> Array:
     """Where each name stands among the classes; -1 if it is none of them."""
     return pd.Index(classes, dtype=object).get_indexer(pd.Index(names, dtype=object))
-
-
-def load_samples(
-    data: Path | pd.DataFrame,
-    group_from: str | None = None,
-    root: Path | None = None,
-    skip: Path | None = None,
-) -> Samples:
-    """`root` is where a DataFrame's relative paths start. `skip` is a folder that holds no samples."""
-    notes: list[str] = []
-    if isinstance(data, pd.DataFrame):
-        source, table = "DataFrame", from_frame(data, "DataFrame", notes)
-    elif data.is_dir():
-        source, table, root = str(data), read_folders(data, notes, skip), data
-        table.index = pd.Index(table["path"], dtype=object).rename("file")
-    elif data.exists():
-        source, table, root = str(data), read_table(data, notes), data.parent
-    else:
-        raise InputError(f"{data}: no such file or folder.")
-
-    table = _labelled(clean_labels(table, source, notes), source, notes)
-    table = _with_files(clean_context(table, source, notes), source, root)
-    table = with_groups(table, group_from, source, notes)
-
-    samples = Samples(table.sort_values("id").reset_index(drop=True), source, tuple(notes))
-    _check_classes(samples)
-    return samples
-
-
-def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
-    """An unlabelled patch stays only as part of a slide, which correctors and aggregators need whole."""
-    keep = table["label"] != ""
-    if "slide_label" in table:
-        if "slide" not in table:
-            raise InputError(f"{source}: a 'slide_label' column needs a 'slide' column.")
-        given = table[table["slide_label"] != ""]
-        labels = table["slide"].map(given.groupby("slide")["slide_label"].first()).fillna("")
-        other = (table["slide_label"] != "") & (table["slide_label"] != labels)
-        refuse(table, other, source, "slide_label", "differs from an earlier row of that slide.")
-        table = table.assign(slide_label=labels.astype(object))
-        keep |= labels != ""
-    if "slide" in table:
-        keep |= table["slide"].isin(table.loc[keep, "slide"]) & (table["slide"] != "")
-        if (table["label"] != "").any() and (context := (keep & (table["label"] == "")).sum()):
-            notes.append(
-                f"Patches with no label, which are predicted but not trained on or scored: {context:,}."
-            )
-    if not keep.any():
-        raise InputError(f"{source}: no row has a label.")
-    if not keep.all():
-        notes.append(f"Left out {count((~keep).sum(), 'row')} with no label.")
-        tested = table["split"].map(split_of) == "test" if "split" in table else None
-        if tested is not None and tested.any() and not tested[keep].any():
-            notes.append("The test split has no labels, so it cannot be scored.")
-    return table[keep].copy()
-
-
-def _with_files(table: pd.DataFrame, source: str, root: Path | None) -> pd.DataFrame:
-    refuse(table, table["path"] == "", source, "path", "is empty.")
-    paths, ids = locate(table["path"], root)
-    full = pd.Series(paths, index=table.index, dtype=object)
-    why = f"is no file. Relative paths start at {os.path.abspath(root or '.')}."
-    refuse(table, ~full.map(os.path.isfile).astype(bool), source, "path", why)
-    refuse(table, full.duplicated(), source, "path", "is listed twice. Keep one row.")
-    return table.assign(path=full, id=pd.Series(ids, index=table.index, dtype=object))
-
-
-def _check_classes(samples: Samples) -> None:
-    classes = max(samples.classes, class_order(samples.slide_labels.values()), key=len)
-    if len(classes) < 2:
-        raise InputError(f"{samples.source}: the only class is {some(classes)!r}. At least two are needed.")
-    if len(classes) > MAX_CLASSES:
-        raise InputError(f"{samples.source}: {len(classes):,} classes is over the limit of {MAX_CLASSES:,}.")

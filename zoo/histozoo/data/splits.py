@@ -27,6 +27,14 @@ class Fold:
     train: Array
     held_out: dict[str, Array]
     """By split: `val`, `test` or `external`. No part is empty."""
+    draw: int = 0
+    """Of the subsets, where `train` is a share of the fold's training data."""
+
+    @property
+    def tested(self) -> Array:
+        return np.concatenate(
+            [self.train[:0], *(rows for name, rows in self.held_out.items() if name != "val")]
+        )
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,11 @@ def make_split(
         units = link(samples.column(grouping), pictures)
     given = samples.column("split")
     external = given == "external"
-    labels = samples.column("label" if samples.classes else "slide_label")
+    labels = samples.column("label" if samples.classes[1:] else "slide_label")
 
     if rule == "auto" and ("test" in given or ("val" in given and "fold" not in table)):
         sides = _given_split(samples, notes)
-        folds, description = _one_fold(sides, "The data's own split")
+        folds, description = _one_fold(samples, sides, "The data's own split")
     else:
         sides = np.full(len(table), "external", dtype=object)
         if rule == "auto" and "fold" in table:
@@ -68,14 +76,17 @@ def make_split(
         elif external.all():
             raise InputError(f"{samples.source}: every sample is external, so none is left to train on.")
         else:
-            strata = positions(labels[~external], class_order(labels))
+            by = samples.column("slide_label") if samples.slides else labels
+            strata = positions(by[~external], class_order(by))
             sides[~external] = deal(units[~external], strata, N_FOLDS, seed).astype(str).astype(object)
             how = "{} random stratified folds" if rule == "random" else "{} stratified folds"
         folds = _cross_validation(samples, sides, external)
         description = how.format(len(set(sides[~external])))
         if not cross_validate:
             sides[~external] = np.where(sides[~external] == folds[0].name, "test", "train").astype(object)
-            folds, description = _one_fold(sides, f"One of {description[0].lower()}{description[1:]}")
+            folds, description = _one_fold(
+                samples, sides, f"One of {description[0].lower()}{description[1:]}"
+            )
 
     check_copies(samples, pictures, sides, notes)
     description += "; " + describe_groups(samples, grouping, sides, rule == "random", notes)
@@ -83,8 +94,21 @@ def make_split(
     return Split(description, folds, sides, units, notes)
 
 
+def without_test(split: Split) -> Split:
+    """For a start that other data will test: what would be tested only chooses the epoch."""
+    (fold,) = split.folds
+    return Split(
+        split.description.replace(" test", " val"),
+        [Fold(fold.name, fold.train, {"val": fold.held_out["test"]})],
+        np.where(split.sides == "test", "val", split.sides),
+        split.units,
+        [],
+    )
+
+
 def _refuse_empty(samples: Samples, column: str, among: Array | bool = True) -> None:
-    if len(ids := samples.column("id")[(samples.column(column) == "") & among]):
+    names = samples.column("slide" if samples.slides else "id")
+    if len(ids := pd.unique(names[(samples.column(column) == "") & among])):
         raise InputError(f"{samples.source}: the {column} is empty for {some(ids, 3)}. Fill it in.")
 
 
@@ -101,10 +125,12 @@ def _given_split(samples: Samples, notes: list[str]) -> Array:
     return sides
 
 
-def _one_fold(sides: Array, name: str) -> tuple[list[Fold], str]:
+def _one_fold(samples: Samples, sides: Array, name: str) -> tuple[list[Fold], str]:
     parts = {side: np.flatnonzero(sides == side) for side in ("train", "val", "test", "external")}
     parts = {side: rows for side, rows in parts.items() if len(rows)}
-    sizes = ", ".join(f"{len(rows):,} {side}" for side, rows in parts.items())
+    counted = samples.column("slide" if samples.slides else "id")
+    sizes = ", ".join(f"{len(set(counted[rows])):,} {side}" for side, rows in parts.items())
+    sizes += " slides" * bool(samples.slides)
     return [Fold("0", parts.pop("train"), parts)], f"{name} ({sizes})"
 
 

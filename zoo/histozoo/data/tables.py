@@ -12,6 +12,7 @@ import pandas as pd
 from histozoo.api.errors import InputError, describe, some
 from histozoo.data.columns import find_columns, score_columns, split_of
 from histozoo.data.images import SUFFIXES
+from histozoo.data.slides.kinds import SLIDES
 
 MAX_BYTES = 2_000_000_000
 _HEADER_WITHIN = 50  # lines: room for a title and remarks above the header
@@ -19,15 +20,17 @@ _HEADER_WITHIN = 50  # lines: room for a title and remarks above the header
 Line = tuple[int, Sequence[str]]
 
 
-def read_table(path: Path, notes: list[str]) -> pd.DataFrame:
+def read_table(path: Path, notes: list[str], labelled: bool = True) -> pd.DataFrame:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: over the limit of {MAX_BYTES // 10**9} GB for a table.")
     suffix = path.suffix.lower()
-    if suffix in SUFFIXES:
+    if suffix in (*SUFFIXES, *SLIDES):
         raise InputError(f"{path} is one image. Pass a folder of class folders, or a table.")
     try:
         if suffix in (".parquet", ".pq"):
-            return from_frame(pd.read_parquet(path, dtype_backend="numpy_nullable"), str(path), notes)
+            return from_frame(
+                pd.read_parquet(path, dtype_backend="numpy_nullable"), str(path), notes, labelled
+            )
         lines = _workbook(path) if suffix in (".xlsx", ".xlsm", ".xls") else _delimited(path)
     except InputError:
         raise
@@ -35,16 +38,16 @@ def read_table(path: Path, notes: list[str]) -> pd.DataFrame:
         raise InputError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8', or as .xlsx.") from None
     except Exception as error:  # each format's library has types of its own
         raise InputError(f"{path}: cannot be read as a table ({describe(error)}).") from None
-    return _under_header(lines, str(path), notes)
+    return _under_header(lines, str(path), notes, labelled)
 
 
-def from_frame(frame: pd.DataFrame, name: str, notes: list[str]) -> pd.DataFrame:
+def from_frame(frame: pd.DataFrame, name: str, notes: list[str], labelled: bool = True) -> pd.DataFrame:
     """Rows count from 1."""
     if any(level is not None and level not in frame.columns for level in frame.index.names):
         frame = frame.reset_index()
     header = [str(column) for column in frame.columns]
     cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    return _under_header(list(enumerate([header, *map(_texts, cells)])), name, notes, "row")
+    return _under_header(list(enumerate([header, *map(_texts, cells)])), name, notes, labelled, "row")
 
 
 def _texts(cells: Iterable[Any]) -> list[str]:
@@ -88,14 +91,16 @@ def _best_header(lines: Iterable[Line]) -> tuple[int, int]:
     return (max(counts), counts.index(max(counts))) if counts else (0, 0)
 
 
-def _under_header(lines: list[Line], name: str, notes: list[str], unit: str = "line") -> pd.DataFrame:
+def _under_header(
+    lines: list[Line], name: str, notes: list[str], labelled: bool, unit: str = "line"
+) -> pd.DataFrame:
     lines = [(number, cells) for number, cells in lines if "".join(cells).strip()]
     if not lines:
         raise InputError(f"{name}: the table is empty.")
     at = _best_header(lines)[1]
     header = [cell.strip() for cell in lines[at][1]]
     found = find_columns(header)
-    for column in ("path", "slide_label" if "slide_label" in found else "label"):
+    for column in ("path", "slide_label" if "slide_label" in found else "label")[: 1 + labelled]:
         if column not in found:
             raise InputError(f"{name}: no {column!r} column. Its header is: {some(header, 12)}. Rename one.")
     for column, places in found.items():

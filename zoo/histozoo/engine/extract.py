@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
@@ -12,15 +12,25 @@ from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
 from histozoo.engine import hardware
 from histozoo.engine.runtime import Runner
-from histozoo.engine.scan import Scan
 from histozoo.engine.store import Store
 from histozoo.engine.work import progress, spread
 
-A = TypeVar("A")
+if TYPE_CHECKING:
+    from histozoo.engine.scan import Scan
+
 B = TypeVar("B")
-Views = Callable[[Image], list[Image]]
 _CHUNK_BYTES = 128 << 20
 _CHUNK_SECONDS = 0.75
+
+
+class Views(Protocol):
+    """Transforms, as they apply to the scanned samples."""
+
+    @property
+    def keys(self) -> list[bytes]:
+        """Equal for samples that are sure to give equal views."""
+
+    def __call__(self, at: int, image: Image) -> list[Image]: ...
 
 
 @dataclass(eq=False)
@@ -35,18 +45,21 @@ class Job:
     computed: int = 0
     _shape: tuple[int, ...] | None = field(default=None, repr=False)
 
+    def keys(self, scan: "Scan") -> list[bytes]:
+        return self.views.keys if self.views else scan.digests.tolist()
 
-def extract(jobs: Sequence[Job], scan: Scan) -> None:
+
+def extract(jobs: Sequence[Job], scan: "Scan") -> None:
     """A job that fails keeps its `error`, and the others go on."""
-    keys: list[bytes] = scan.digests.tolist()
-    distinct = np.sort(np.unique(scan.digests, return_index=True)[1]).tolist()
-    wanted = {job: {at for at in distinct if keys[at] not in job.store} for job in jobs}
+    keys = {job: job.keys(scan) for job in jobs}
+    firsts = {job: {key: at for at, key in reversed(list(enumerate(keys[job])))} for job in jobs}
+    wanted = {job: {at for key, at in firsts.pop(job).items() if key not in job.store} for job in jobs}
     todo = sorted(set().union(*wanted.values()))
     runners: dict[Job, Runner] = {}
     with ThreadPoolExecutor(hardware.cores()) as pool, progress("Features", len(todo), "images") as bar:
         try:
             for chunk in _chunks(todo, scan.decoded_bytes):
-                images, decoding = _timed(pool, scan.image, {at: at for at in chunk})
+                images, decoding = _timed(pool, scan.image, chunk)
                 transformed: dict[Views | None, tuple[dict[int, list[Image]], float]] = {}
                 for job in jobs:
                     if job.error or not (mine := [at for at in chunk if at in wanted[job]]):
@@ -62,12 +75,12 @@ def extract(jobs: Sequence[Job], scan: Scan) -> None:
                         seconds = (time.perf_counter() - began) / len(mine), decoding + transforming
                         if not (finite := np.isfinite(features).all(axis=(1, 2))).all():
                             raise InputError(
-                                f"{job.name} gave NaN or infinity for {scan.paths[mine[finite.argmin()]]}."
+                                f"{job.name} gave NaN or infinity for {scan.name(mine[finite.argmin()])}."
                             )
                     except Exception as error:
                         job.error = error
                         continue
-                    job.store.add([keys[at] for at in mine], features, seconds)
+                    job.store.add([keys[job][at] for at in mine], features, seconds)
                     job.computed += len(mine)
                 bar.update(len(chunk))
                 if all(job.error or job.computed == len(wanted[job]) for job in jobs):
@@ -91,17 +104,19 @@ def _chunks(todo: list[int], decoded_bytes: Array) -> Iterator[list[int]]:
         length = len(chunk) * (2 if time.perf_counter() - began < _CHUNK_SECONDS else 1)
 
 
-def _timed(pool: Executor, function: Callable[[A], B], items: dict[int, A]) -> tuple[dict[int, B], float]:
+def _timed(pool: Executor, function: Callable[[int], B], items: list[int]) -> tuple[dict[int, B], float]:
     """The results, and the seconds that each took."""
     began = time.perf_counter()
-    results = dict(zip(items, spread(pool, function, list(items.values())), strict=True))
+    results = dict(zip(items, spread(pool, function, items), strict=True))
     return results, (time.perf_counter() - began) / len(items)
 
 
 def _views(
     pool: Executor, views: Views | None, images: dict[int, Image]
 ) -> tuple[dict[int, list[Image]], float]:
-    return _timed(pool, views, images) if views else ({at: [image] for at, image in images.items()}, 0.0)
+    if not views:
+        return {at: [image] for at, image in images.items()}, 0.0
+    return _timed(pool, lambda at: views(at, images[at]), list(images))
 
 
 def run_job(job: Job, runner: Runner, views: list[list[Image]], pool: Executor) -> Array:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from zipfile import BadZipFile
 
@@ -30,15 +31,19 @@ class Store:
     def __init__(self, identity: Any, name: str, hardware: str) -> None:
         self._folder = cache.use("features", digest([FORMAT, identity]))
         self._name, self._hardware = name, hardware
-        self._places: dict[bytes, tuple[str, int]] = {}
         self._pending: list[tuple[bytes, Array, tuple[float, float]]] = []
         self._opened = self._flushed = time.monotonic()
+
+    @cached_property
+    def _places(self) -> dict[bytes, tuple[str, int]]:
+        places: dict[bytes, tuple[str, int]] = {}
         for shard in sorted(self._folder.glob("[!.]*.npz")):
             try:
                 with np.load(shard) as arrays:
-                    self._index(shard.name, arrays["keys"].tolist())
+                    _index(places, shard.name, arrays["keys"].tolist())
             except (BadZipFile, EOFError, ValueError, KeyError):
                 shard.unlink(missing_ok=True)  # cut short by something else: compute it again
+        return places
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._places
@@ -62,7 +67,7 @@ class Store:
         with atomic(self._folder / name) as file:
             rows = np.stack(values)
             np.savez(file, keys=np.array(keys, "V16"), values=rows, seconds=seconds, hardware=self._hardware)
-        self._index(name, keys)
+        _index(self._places, name, keys)
         self._flushed = time.monotonic()
 
     def read(self, keys: Sequence[bytes]) -> Stored:
@@ -86,6 +91,7 @@ class Store:
             values[positions] = block
         return Stored(values, seconds, sorted(hardware))
 
-    def _index(self, shard: str, keys: Iterable[bytes]) -> None:
-        for row, key in enumerate(keys):
-            self._places.setdefault(key, (shard, row))
+
+def _index(places: dict[bytes, tuple[str, int]], shard: str, keys: Iterable[bytes]) -> None:
+    for row, key in enumerate(keys):
+        places.setdefault(key, (shard, row))

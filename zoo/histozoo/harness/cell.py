@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from histozoo.api.contracts import Array, Predictions, offer
-from histozoo.api.errors import InputError
-from histozoo.data.folds import inner_folds
+from histozoo.api.contracts import Predictions, offer
 from histozoo.data.samples import positions
 from histozoo.data.splits import Fold
-from histozoo.harness.fitter import Fitter, details_of
+from histozoo.harness.fitter import details_of, work_folder
 from histozoo.harness.plan import Row
-from histozoo.harness.predictions import apply_corrector, checked, take, widen
+from histozoo.harness.predictions import apply_corrector, take, widen
+from histozoo.harness.predictor import Predicted, Predictor
 from histozoo.harness.slides import SlideScorer
 from histozoo.report.predictions import prediction_table
 
@@ -33,43 +32,34 @@ class Outcome:
     """Where features were computed, and the GPU that trained."""
     notes: list[str] = field(default_factory=list)
     backbones: list[dict[str, Any]] = field(default_factory=list)
+    attention: list[pd.DataFrame] = field(default_factory=list)
+    """`slide`, `x`, `y` and `value`, from an aggregator that weighs its patches."""
 
 
 class Cell:
-    def __init__(self, row: Row, folder: Path) -> None:
-        self.row, self.task, self.recipe = row, row.task, row.recipe
-        self.outcome = Outcome()
-        self.outcome.seconds["read"] = row.task.scan.seconds
-        self.fitter = Fitter(row, folder, self._cached_features())
-        self.patches, self.classes, self.labels = self.fitter.patches, self.fitter.classes, self.fitter.labels
+    def __init__(self, row: Row, folder: Path, predictor: Predictor) -> None:
+        self.row, self.task, self.recipe, self.folder = row, row.task, row.recipe, folder
+        self.predictor, self.outcome = predictor, Outcome()
+        self.outcome.seconds |= {"read": row.task.scan.seconds, **predictor.inputs.seconds}
         self.names = row.task.samples.column("label")
+        self._notes: list[str] = []
 
     def run(self, on_fold: Callable[[], object]) -> Outcome:
-        for fold in self.task.split.folds:
+        for fold in self.row.portion.folds:
             self._run_fold(fold)
             on_fold()
-        outcome, setup = self.outcome, self.row.setup
-        outcome.seconds["fit"] += self.fitter.earlier_seconds
-        outcome.hardware += [setup.gpu] if setup and setup.gpu else []
-        outcome.notes += [*(note for source in self.row.sources for note in source.notes), *self.fitter.notes]
-        trained = {"runtime": f"torch-{setup.device}", "precision": setup.precision} if setup else {}
-        for at, source in enumerate(self.row.sources):
-            built = self.fitter.preprocessing.get(at)
+        row, outcome, inputs, fitter = self.row, self.outcome, self.predictor.inputs, self.predictor.fitter
+        outcome.hardware += [*inputs.hardware, *([row.setup.gpu] if row.setup and row.setup.gpu else [])]
+        outcome.notes += [note for source in row.sources for note in source.notes]
+        outcome.notes += row.views.notes if row.views else []
+        outcome.notes += [f"Row {row.id}: {note}" for note in (*inputs.notes, *fitter.notes, *self._notes)]
+        trained = (
+            {"runtime": f"torch-{row.setup.device}", "precision": row.setup.precision} if row.setup else {}
+        )
+        for at, source in enumerate(row.sources):
+            built = fitter.preprocessing.get(at)
             outcome.backbones.append(source.about | (built | trained if built else {}))
         return outcome
-
-    def _cached_features(self) -> list[Array]:
-        keys = self.task.scan.digests.tolist()
-        if stored := [source.job.store.read(keys) for source in self.row.sources if source.job]:
-            own, shared = np.transpose([each.seconds.sum(axis=0) for each in stored])
-            self.outcome.seconds["features"] = float(own.sum() + shared.max())  # a+b decodes once
-            self.outcome.hardware += sorted({name for each in stored for name in each.hardware})
-        for use, each in zip(self.recipe.backbones, stored, strict=False):
-            if not np.ptp(each.values[:, 0], axis=0).any():
-                self.outcome.notes.append(
-                    f"Row {self.row.id}: {use.record.name} is the same for every patch."
-                )
-        return [each.values for each in stored]
 
     @contextmanager
     def _phase(self, name: str) -> Iterator[None]:
@@ -77,25 +67,35 @@ class Cell:
         yield
         self.outcome.seconds[name] += time.perf_counter() - began
 
+    def _take_up(self, predicted: Predicted, rows: dict[str, Any]) -> dict[str, Predictions]:
+        """Charged with their time, whichever row they were first made for."""
+        for phase, seconds in predicted.seconds.items():
+            self.outcome.seconds[phase] += seconds
+        later = (use for use in self.recipe.stages if use is not self.recipe.strategy)
+        if not any("features" in use.record.needs for use in later):
+            return dict(predicted.parts)
+        patches = self.predictor.fitter.patches
+        return {
+            name: replace(part, features=patches.at(rows[name]).features())
+            for name, part in predicted.parts.items()
+        }
+
     def _run_fold(self, fold: Fold) -> None:
         recipe, seed = self.recipe, self.task.seed
-        n_train = int((self.labels[fold.train] >= 0).sum()) if recipe.strategy else len(fold.train)
-        details: dict[str, Any] = {"fold": fold.name, "n_train": n_train}
         correctors = [use.make() for use in recipe.correctors]
         aggregator = recipe.aggregator.make() if recipe.aggregator else None
-
-        model = None
-        if recipe.strategy:
-            with self._phase("fit"):
-                model, fitted = self.fitter.fit(fold)
-            details |= fitted
-        with self._phase("predict"):
-            parts = {split: self._predict(model, rows) for split, rows in fold.held_out.items()}
+        predicted = self.predictor.held_out(fold)
+        parts = self._take_up(predicted, fold.held_out)
+        details: dict[str, Any] = {"fold": fold.name, "draw": fold.draw, **predicted.details}
         # What the later stages learn from: predictions for patches that the model did not train on.
-        rows = fold.held_out["val"] if model and "val" in parts else fold.train
+        rows = fold.held_out["val"] if recipe.strategy and "val" in parts else fold.train
         if any(hasattr(stage, "fit") for stage in [*correctors, aggregator]):
-            with self._phase("fit"):
-                parts["fit"] = parts["val"] if rows is not fold.train else self._out_of_fold(fold)
+            is_inner = rows is fold.train
+            parts |= (
+                self._take_up(self.predictor.out_of_fold(fold), {"fit": rows})
+                if is_inner
+                else {"fit": parts["val"]}
+            )
 
         for use, corrector in zip(recipe.correctors, correctors, strict=True):
             with self._phase("correct"):
@@ -110,49 +110,20 @@ class Cell:
                 }
                 details |= details_of(use.record.name, corrector)
         if aggregator:
-            with self._phase("aggregate"):
-                scorer = SlideScorer(aggregator, recipe.recipe.aggregator, self.task.samples.slide_labels)
-                if hasattr(aggregator, "fit"):
-                    scorer.fit(parts["fit"], self.task.split.units[rows], seed)
-                self.outcome.slides += [
-                    scorer.predict(parts[split], split, fold.name) for split in fold.held_out
-                ]
-                details |= details_of("aggregator", aggregator)
-        if model:
-            for split, rows in fold.held_out.items():
-                self.outcome.patches.append(
-                    prediction_table(parts[split], self.names[rows], split, fold.name)
-                )
-        self.outcome.fits.append(details)
-
-    def _predict(self, model: Any, rows: Array) -> Predictions:
-        """With no model: the patches and their features alone."""
-        patches, blank = self.patches.at(rows), np.full(len(rows), "", dtype=object)
-        wanted = any(
-            "features" in use.record.needs for use in self.recipe.stages if use is not self.recipe.strategy
-        )
-        features = patches.features() if wanted else None
-        if model is None:
-            return Predictions(patches.table, (), np.empty((len(rows), 0)), blank, blank, features)
-        probabilities = checked(
-            model.predict_proba(patches), (len(rows), len(self.classes)), str(self.recipe.recipe)
-        )
-        chosen = model.predict(patches) if hasattr(model, "predict") else probabilities.argmax(axis=1)
-        predicted = np.array(self.classes, dtype=object)[chosen]
-        return Predictions(patches.table, self.classes, probabilities, predicted, blank, features)
-
-    def _out_of_fold(self, fold: Fold) -> Predictions:
-        rows = fold.train
-        whole = self._predict(None, rows)
-        if not self.recipe.strategy:
-            return whole
-        if not (inner := inner_folds(self.task.split.units[rows], self.labels[rows], self.task.seed)):
-            raise InputError(
-                "A fitted corrector or aggregator needs a val split, or more groups to train on."
+            scorer = SlideScorer(
+                aggregator, self.row, work_folder(self.row, self.folder, fold, "slides"), self._notes
             )
-        probabilities, predicted = np.empty((len(rows), len(self.classes))), whole.predicted.copy()
-        for number, (fit, check) in enumerate(inner):
-            model, _ = self.fitter.fit(replace(fold, train=rows[fit]), inner=number)
-            part = self._predict(model, rows[check])
-            probabilities[check], predicted[check] = part.probabilities, part.predicted
-        return replace(whole, classes=self.classes, probabilities=probabilities, predicted=predicted)
+            with self._phase("aggregate"):
+                if hasattr(aggregator, "fit"):
+                    trainings = scorer.fit(parts["fit"], self.task.split.units[rows])
+                    details |= {"training": [*details.get("training", []), *trainings]} if trainings else {}
+                self.outcome.slides += [scorer.predict(parts[split], split, fold) for split in fold.held_out]
+            details |= details_of("aggregator", aggregator)
+            if hasattr(aggregator, "attend") and self.task.samples.slides and not fold.draw:
+                self.outcome.attention += [
+                    scorer.attend(parts[split]) for split in fold.held_out if split != "val"
+                ]
+        if recipe.strategy:
+            for split, rows in fold.held_out.items():
+                self.outcome.patches.append(prediction_table(parts[split], self.names[rows], split, fold))
+        self.outcome.fits.append(details)

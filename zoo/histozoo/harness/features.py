@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,14 +14,18 @@ from histozoo.api.records import NETWORK_SETTINGS, Backbone
 from histozoo.data.files import digest
 from histozoo.engine import hardware
 from histozoo.engine.blueprint import Blueprint, check_settings, draw_up
-from histozoo.engine.extract import Job, Views
+from histozoo.engine.extract import Job
 from histozoo.engine.runtime import MAX_STRAYING_16, prepare
 from histozoo.engine.store import Store
 from histozoo.engine.work import spread
 from histozoo.harness.chain import Chain
 from histozoo.harness.resolve import Resolved, Use
+from histozoo.harness.viewer import Viewer
 from histozoo.training.saved import read_saved
 from histozoo.training.setup import Setup, choose_setup
+
+if TYPE_CHECKING:
+    from histozoo.engine.scan import Scan
 
 
 @dataclass(frozen=True)
@@ -38,21 +42,24 @@ class Source:
 
 
 class Sources:
-    def __init__(self, device: str, precision: str) -> None:
-        self._device, self._precision = device, precision
+    def __init__(self, device: str, precision: str, scan: "Scan | None" = None) -> None:
+        """Without a scan, the jobs have no views: the caller transforms its own images."""
+        self._device, self._precision, self._scan = device, precision, scan
         self._made: dict[str, Any] = {}
 
-    def of(self, recipe: Resolved) -> list[Source]:
+    def of(self, recipe: Resolved, needs_features: bool = False) -> list[Source]:
         chain = [use.identity for use in recipe.transforms]
-        needed = recipe.needs("features")
+        needed = needs_features or recipe.needs("features")
         return [
             self._once([use.identity, chain, needed], self._source, use, chain, self.views(recipe), needed)
             for use in recipe.backbones
         ]
 
-    def views(self, recipe: Resolved) -> Chain | None:
-        chain = [use.identity for use in recipe.transforms]
-        return self._once(chain, Chain, recipe.transforms) if chain else None
+    def views(self, recipe: Resolved) -> Viewer | None:
+        if not (recipe.transforms and self._scan):
+            return None
+        chain = self._once([use.identity for use in recipe.transforms], Chain, recipe.transforms)
+        return self._once(chain.identity, Viewer, chain, self._scan)
 
     def setup(self, recipe: Resolved) -> Setup | None:
         return choose_setup(self._device, self._precision) if recipe.needs("trainer") else None
@@ -68,7 +75,7 @@ class Sources:
             raise self._made[key]
         return self._made[key]
 
-    def _source(self, use: Use[Backbone], chain: list[Any], views: Views | None, needed: bool) -> Source:
+    def _source(self, use: Use[Backbone], chain: list[Any], views: Viewer | None, needed: bool) -> Source:
         record, machine, notes = use.record, hardware.cpu_summary(), []
         about: dict[str, Any] = {
             "name": record.name,
@@ -122,7 +129,7 @@ def with_settings(use: Use[Backbone]) -> tuple[Backbone, dict[str, Any]]:
     return record, {key: value for key, value in use.options.items() if key not in NETWORK_SETTINGS}
 
 
-def _job(name: str, identity: Any, machine: str, views: Views | None, open_runner: Any) -> Job:
+def _job(name: str, identity: Any, machine: str, views: Viewer | None, open_runner: Any) -> Job:
     return Job(name, Store(identity, name, machine), views, open_runner)
 
 

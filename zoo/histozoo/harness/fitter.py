@@ -10,11 +10,12 @@ import numpy as np
 from histozoo.api.contracts import Array, Training
 from histozoo.data.folds import hold_out, inner_folds
 from histozoo.data.order import find_ranks
+from histozoo.data.portions import thin
 from histozoo.data.samples import positions
 from histozoo.data.splits import Fold
 from histozoo.harness.heads import HeadChain
 from histozoo.harness.lineage import seen_in, unexposed
-from histozoo.harness.patches import Subset
+from histozoo.harness.patches import Pixels, Subset
 from histozoo.harness.plan import Row
 from histozoo.training.saved import FOLDER, Saved
 
@@ -22,14 +23,16 @@ WORK = "work"
 
 
 class Fitter:
-    def __init__(self, row: Row, folder: Path, features: Sequence[Array], trainer_class: Any = None) -> None:
+    def __init__(
+        self, row: Row, folder: Path, features: Sequence[Array], pixels: Pixels, trainer_class: Any = None
+    ) -> None:
         """`folder` is the row's own. `features` has one (samples, views, width) block a backbone."""
         self.row, self.task, self.folder = row, row.task, folder
         samples, untrained = row.task.samples, row.task.suite.record.untrained
         self.classes = tuple(name for name in samples.classes if name not in untrained)
         self.labels = positions(samples.column("label"), self.classes)  # -1: not for training
         joined = np.concatenate(features, axis=2) if features[1:] else next(iter(features), None)
-        self.patches = Subset(samples, joined, row.views, np.arange(len(self.labels)))
+        self.patches = Subset(pixels, joined, np.arange(len(self.labels)))
         self.notes: list[str] = []
         self.earlier_seconds = 0.0
         """Of training that was done before a kill."""
@@ -39,14 +42,14 @@ class Fitter:
         ends = np.cumsum([0] + [block.shape[2] for block in features]).tolist()
         self._columns = list(map(slice, ends, ends[1:]))
         self._backbones = tuple(use.record.name for use in row.recipe.backbones)
-        self._trainer_class = row.setup and (trainer_class or self._import_trainer())
+        self._trainer_class = row.trains_strategy and (trainer_class or self._import_trainer())
 
     def fit(self, fold: Fold, inner: int | None = None) -> tuple[Any, dict[str, Any]]:
         """The fitted strategy and its details. An `inner` fit gets no val split, and is not kept."""
         assert self.row.recipe.strategy
         seed, details, notes = self.task.seed, dict[str, Any](), list[str]()
         held = fold.held_out.get("val", fold.train[:0]) if inner is None else fold.train[:0]
-        rows, held = (each[self.labels[each] >= 0] for each in (fold.train, held))
+        rows, held = (self.learnt_from(each) for each in (fold.train, held))
         patches, labels, units = self.patches.at(rows), self.labels[rows], self.task.split.units[rows]
         folds = inner_folds(units, labels, seed)
 
@@ -61,14 +64,19 @@ class Fitter:
             details.update(details_of("head", head))
             return head
 
-        number = [each.name for each in self.task.split.folds].index(fold.name)
-        folder, trainer = self.folder / WORK / str(number) / ("" if inner is None else f"inner-{inner}"), None
+        folder, trainer = (
+            work_folder(self.row, self.folder, fold, "" if inner is None else f"inner-{inner}"),
+            None,
+        )
         if self._trainer_class:
-            file = (self.folder if inner is None else folder) / FOLDER / f"fold-{number}.safetensors"
+            number = self.task.fold_number(fold)
             seen = seen_in(self.task, np.concatenate([rows, held])) + self.row.inherited[number]
             choose = partial(unexposed, task=self.task, fold=self.task.split.folds[number])
-            saved = Saved(file, self.classes, self._backbones, seen)
-            trainer = self._trainer_class(self.row.setup, seed, folder, saved, choose, notes)
+            targets = self.row.views.chain.targets if self.row.views else {}
+            file = self.folder / FOLDER / f"fold-{number}.safetensors"
+            saved = Saved(file, self.classes, self._backbones, seen, targets=targets)
+            keeps = inner is None and self.row.portion.is_whole
+            trainer = self._trainer_class(self.row.setup, seed, folder, saved, choose, notes, keeps=keeps)
         model = self.row.recipe.strategy.make()
         model.fit(
             Training(
@@ -86,11 +94,14 @@ class Fitter:
                 notes=notes,
             )
         )
-        self.notes += [f"Row {self.row.id}: {note}" for note in notes]
+        self.notes += notes
         if trainer and trainer.records:
             details["training"] = trainer.records
             self.earlier_seconds += trainer.earlier_seconds
         return model, details | details_of("strategy", model)
+
+    def learnt_from(self, rows: Array) -> Array:
+        return thin(self.task.samples, rows[self.labels[rows] >= 0], self.task.seed)
 
     def _import_trainer(self) -> Any:
         """With the networks' libraries, so that the first row to train is not charged for the imports."""
@@ -108,6 +119,10 @@ class Fitter:
         built = {at: build(source.blueprint, seed) for at, source in sources if source.blueprint}
         self.preprocessing = {at: network.preprocessing for at, network in built.items()}
         return list(built.values())
+
+
+def work_folder(row: Row, folder: Path, fold: Fold, part: str) -> Path:
+    return folder / WORK / f"{row.task.fold_number(fold)}-{fold.draw}" / part
 
 
 def details_of(name: str, fitted: Any) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """From flags, a suite's own recipes and --option to the recipes of a run, still as text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.recipe import Recipe, Step, parse, shorthand
-from histozoo.api.records import Suite
+from histozoo.api.records import Aggregator, Suite
 from histozoo.harness.registry import Registry
 from histozoo.harness.resolve import with_defaults
 
@@ -17,18 +17,33 @@ def grid(
     flags: dict[str, list[str]],
     options: Sequence[str],
     registry: Registry,
+    has_patch_labels: bool | None = None,
 ) -> list[Recipe]:
-    """A value typed in a recipe goes before `options`, and those before the suite's own."""
+    """A typed value wins over `options`, those over a suite's recipe, and that over the suite's options.
+
+    Until the data is read, `has_patch_labels` is None.
+    """
     varied = [with_defaults(recipe, registry) for recipe in _vary(suite, recipes, flags)]
-    _check_used(varied, options)
+    unasked = [entry.record.name for entry in registry.of_kind(Aggregator) if vars(entry.record)["default"]]
+    by_slide = [
+        with_defaults(replace(recipe, aggregator=name), registry) for recipe in varied for name in unasked
+    ]
+    asked = [{part for part, text in vars(each).items() if text} for each in recipes]
+    if set().union(filter(flags.__getitem__, flags), *asked) - {"backbone", "transform"}:
+        by_slide = []
+    if by_slide and has_patch_labels is False:
+        varied = list(dict.fromkeys(by_slide))
+    _check_used(varied + (by_slide if has_patch_labels is None else []), options)
     typed = {
         text for texts in [*flags.values(), *(vars(each).values() for each in recipes)] for text in texts
     }
-    given = [_option(text) for text in [*suite.options, *options]]
-    return [
-        Recipe(**{part: _with_options(text, given, text in typed) for part, text in vars(recipe).items()})
-        for recipe in varied
-    ]
+    return [with_options(recipe, suite, options, typed) for recipe in varied]
+
+
+def with_options(recipe: Recipe, suite: Suite, options: Sequence[str], typed: Collection[str] = ()) -> Recipe:
+    given, usual = ([_option(text) for text in texts] for texts in (options, suite.options))
+    parts = {part: _with_options(text, given, text in typed) for part, text in vars(recipe).items()}
+    return Recipe(**{part: _with_options(text, usual, True) for part, text in parts.items()})
 
 
 def _vary(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) -> Iterator[Recipe]:

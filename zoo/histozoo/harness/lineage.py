@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError
-from histozoo.data.images import is_blank, read_image
+from histozoo.data.images import is_blank
 from histozoo.data.splits import Fold
 from histozoo.harness.task import Task
 from histozoo.training.saved import Saved, Seen, name_digests, read_saved
@@ -17,23 +15,29 @@ def seen_in(task: Task, rows: Array) -> Seen:
     return Seen(frozenset(task.scan.digests[rows].tolist()), name_digests(task.samples.column("group")[rows]))
 
 
+def exposure(seen: Seen, task: Task, fold: Fold) -> str | None:
+    """A picture or a group of this fold's test data that is among the seen."""
+    tested, samples = fold.tested, task.samples
+    pictures = zip(tested.tolist(), task.scan.digests[tested].tolist(), strict=True)
+    for at in (
+        at for at, picture in pictures if picture in seen.pictures and not is_blank(samples.image(at))
+    ):
+        return samples.column("id")[at]
+    # Where the split itself parts a group, the board already says so.
+    unseen = sorted(set(samples.column("group")[tested]) - set(samples.column("group")[fold.train]))
+    return next((f"the group {name!r}" for name in unseen if name_digests([name]) & seen.groups), None)
+
+
 def unexposed(models: Sequence[Saved], task: Task, fold: Fold) -> Saved:
     """Of the models that are new to this fold's test data, the one that has learnt most."""
-    tested = np.concatenate([rows for split, rows in fold.held_out.items() if split != "val"])
-    ids, paths, groups = (task.samples.column(name)[tested] for name in ("id", "path", "group"))
-    pictures = task.scan.digests[tested].tolist()
-    # Where the split itself parts a group, the board already says so.
-    unseen = sorted(set(groups) - set(task.samples.column("group")[fold.train]))
     for model in sorted(models, key=lambda model: -len(model.seen.pictures)):
-        copies = (at for at, picture in enumerate(pictures) if picture in model.seen.pictures)
-        copy = next((ids[at] for at in copies if not is_blank(read_image(paths[at]))), None)
-        group = next((name for name in unseen if name_digests([name]) & model.seen.groups), None)
-        if not (copy or group):
+        if not (shared := exposure(model.seen, task, fold)):
             return model
     raise InputError(
-        f"{model.path} learnt from {copy or f'the group {group!r}'}, which this run tests on. "
+        f"{model.path} learnt from {shared}, which this run tests on. "
         "Start from a model of other data, or use the split that it was trained with."
-        + ("" if copy else " If these are other patients under the same names, rename them.")
+        + " If these are other patients under the same names, rename them."
+        * str(shared).startswith("the group")
     )
 
 

@@ -37,10 +37,13 @@ def options_of(record: Record) -> dict[str, Option]:
         settings = {name: Option(fields[name].type, getattr(record, name)) for name in NETWORK_SETTINGS}
         own = _parameters(record.network) if record.network else {}
         return {name: option for name, option in (own | settings).items() if name != "pretrained"}
-    if isinstance(record, Transform) and is_random(record):
-        own = _parameters(record.function, skip=1)
-        return {name: option for name, option in own.items() if name != "rng"} | {"draws": Option(int, DRAWS)}
-    if isinstance(record, Backbone | Transform):
+    if isinstance(record, Transform):
+        filled = ["rng", *["own"] * bool(record.estimate)]
+        own = {
+            name: each for name, each in _parameters(record.function, skip=1).items() if name not in filled
+        }
+        return own | ({"draws": Option(int, DRAWS)} if is_random(record) else {})
+    if isinstance(record, Backbone):
         return _parameters(typing.cast(Callable[..., Any], record.function), skip=1)
     if isinstance(record, Suite):
         return _parameters(record.read, skip=1) if record.read else {}

@@ -1,6 +1,6 @@
 """The samples as plugins see them: features and pixels, but no labels or folds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,17 +9,40 @@ import pandas as pd
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
 from histozoo.data.columns import CONTEXT
-from histozoo.data.images import read_image
 from histozoo.data.samples import Samples
-from histozoo.harness.chain import Chain
+from histozoo.harness.viewer import Viewer
+
+_KEPT_BYTES = 1 << 30
+
+
+@dataclass
+class Pixels:
+    """Keeps patches cut from slides while there is room: each fraction and draw asks for them again."""
+
+    samples: Samples
+    views: Viewer | None
+    _kept: dict[int, Image] = field(default_factory=dict)
+    _room: int = _KEPT_BYTES
+
+    @cached_property
+    def n_views(self) -> int:
+        return len(self.views(0, self.samples.image(0))) if self.views else 1
+
+    def __call__(self, at: int, view: int, rng: np.random.Generator | None) -> Image:
+        keeps = self.samples.slides and not view and rng is None
+        if not keeps or (image := self._kept.get(at)) is None:
+            image = self.samples.image(at)
+            image = self.views.one(at, image, view, rng) if self.views else image
+            if keeps and self._room > 0:
+                self._kept[at], self._room = image, self._room - image.nbytes
+        return np.array(image, order="C")
 
 
 @dataclass(frozen=True)
 class Subset:
-    _samples: Samples
+    _pixels: Pixels
     _features: Array | None
     """(all samples, views, width)"""
-    _views: Chain | None
     _rows: Array
 
     def at(self, rows: Array) -> "Subset":
@@ -30,19 +53,17 @@ class Subset:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        whole = self._samples.table
+        whole = self._pixels.samples.table
         columns = ["id", *(name for name in CONTEXT if name in whole)]
         return whole.iloc[self._rows][columns].reset_index(drop=True)
 
     @cached_property
     def n_views(self) -> int:
-        if self._features is not None:
-            return self._features.shape[1]
-        return len(self._views(self._read(0))) if self._views else 1
+        return self._pixels.n_views if self._features is None else self._features.shape[1]
 
     @property
     def is_random(self) -> bool:
-        return bool(self._views and self._views.is_random)
+        return bool(self._pixels.views and self._pixels.views.chain.is_random)
 
     def features(self, view: int = 0) -> Array:
         if self._features is None:
@@ -50,8 +71,4 @@ class Subset:
         return self._features[self._rows, view]
 
     def pixels(self, index: int, view: int = 0, rng: np.random.Generator | None = None) -> Image:
-        image, view = self._read(index), range(self.n_views)[view]
-        return np.array(self._views.one(image, view, rng) if self._views else image, order="C")
-
-    def _read(self, index: int) -> Image:
-        return read_image(self._samples.table["path"].iat[self._rows[index]])
+        return self._pixels(int(self._rows[index]), range(self.n_views)[view], rng)

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from histozoo.api.errors import InputError, describe, some
 from histozoo.data.files import digest
 from histozoo.data.leaks import straddling
+from histozoo.data.portions import Portion
 from histozoo.data.samples import Samples
 from histozoo.data.splits import Split
-from histozoo.harness.chain import Chain
 from histozoo.harness.features import Source, with_settings
 from histozoo.harness.heads import check_chain
 from histozoo.harness.lineage import inherited
 from histozoo.harness.resolve import Resolved
 from histozoo.harness.task import Task
+from histozoo.harness.viewer import Viewer
 from histozoo.training import setup as training
 from histozoo.training.saved import Seen
 
@@ -29,9 +31,14 @@ class Row:
     task: Task
     recipe: Resolved
     sources: Sequence[Source]
-    views: Chain | None
+    portion: Portion
+    views: Viewer | None
     setup: training.Setup | None
     """None where nothing needs the trainer."""
+    start: dict[str, Any] | None = None
+    """About the in-domain model that it starts from."""
+    listed: int = 0
+    """Its recipe's place in the run."""
 
     @cached_property
     def id(self) -> str:
@@ -39,7 +46,23 @@ class Row:
         data = [task.suite.identity, task.fingerprint, task.split.fingerprint, task.seed]
         data += [protocol] if (protocol := task.settings["protocol"]) != "default" else []
         trainer = [training.VERSION, self.setup.device, self.setup.precision] if self.setup else []
+        data += [] if self.portion.fraction == 1 else [self.portion.fraction, self.portion.fingerprint]
         return digest([VERSION, data, self.recipe.plugins, features, *trainer])[:12]
+
+    @cached_property
+    def inputs(self) -> str:
+        """Equal for rows that get the same features and pixels."""
+        return digest([source.identity for source in self.sources])
+
+    @cached_property
+    def stem(self) -> str:
+        """Equal for rows that differ only in what comes after the patch predictions."""
+        parts = [self.recipe.plugins.get(kind) for kind in ("strategy", "head")]
+        return digest([self.inputs, parts, self.portion.fingerprint])
+
+    @property
+    def trains_strategy(self) -> bool:
+        return bool(self.recipe.strategy and "trainer" in self.recipe.strategy.record.needs)
 
     @property
     def precisions(self) -> list[str]:
@@ -76,6 +99,10 @@ def check_recipe(recipe: Resolved, samples: Samples) -> None:
         )
     if recipe.aggregator and not samples.slide_labels:
         raise InputError(f"{recipe.recipe.aggregator} needs a slide_label column in {samples.source}.")
+    if recipe.aggregator and len(samples.slide_classes) < 2:
+        raise InputError(
+            f"Every slide of {samples.source} has one label, so none can be scored. Use --aggregator none."
+        )
 
 
 def check_slides_are_whole(recipe: Resolved, samples: Samples, split: Split) -> None:

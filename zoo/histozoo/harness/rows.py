@@ -3,53 +3,68 @@
 import errno
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from histozoo.api.errors import InputError
 from histozoo.api.recipe import Recipe
+from histozoo.data.portions import Portion
 from histozoo.engine.extract import extract
 from histozoo.engine.work import progress
 from histozoo.harness.cell import Cell
 from histozoo.harness.features import Sources
 from histozoo.harness.fitter import WORK
 from histozoo.harness.forecast import Forecaster
+from histozoo.harness.pictures import write_pictures
 from histozoo.harness.plan import Row
+from histozoo.harness.predictor import Predictor, read_inputs
 from histozoo.harness.record import record
 from histozoo.harness.resolve import Resolved
 from histozoo.harness.task import Task
 from histozoo.report.board import Failure
-from histozoo.report.forecast import Cost, Forecast
+from histozoo.report.forecast import Cost
 from histozoo.report.results import is_finished
+from histozoo.training.saved import FOLDER as MODELS
 
 log = logging.getLogger("histozoo")
 
 
-def plan_rows(task: Task, recipes: list[Resolved], sources: Sources, failures: list[Failure]) -> list[Row]:
-    for fact in task.facts:
-        log.info("%s", fact)
-    rows: dict[str, Row] = {}
-    for recipe in recipes:
-        with _survive(recipe.recipe, failures):
-            row = Row(task, recipe, sources.of(recipe), sources.views(recipe), sources.setup(recipe))
-            _ = row.inherited  # a leak is refused now, not after the features
-            rows.setdefault(row.id, row)
-    return sorted(rows.values(), key=lambda row: bool(row.setup))  # quick rows are saved first
+def plan_rows(
+    task: Task,
+    recipes: Sequence[Resolved],
+    portions: Sequence[Portion],
+    starts: Mapping[Recipe, dict[str, Any]],
+    failures: list[Failure],
+) -> list[Row]:
+    """Quick rows come first, so that they are saved first. Rows that can share work stand together."""
+    sources, rows = Sources(task.settings["device"], task.settings["precision"], task.scan), dict[str, Row]()
+    for listed, recipe in enumerate(recipes):
+        with survive(recipe.recipe, failures):
+            for portion in portions:
+                own = sources.of(recipe), portion, sources.views(recipe), sources.setup(recipe)
+                row = Row(task, recipe, *own, starts.get(recipe.recipe), listed)
+                _ = row.inherited  # a leak is refused now, not after the features
+                rows.setdefault(row.id, row)
+    order = {
+        key: at
+        for at, key in enumerate(
+            dict.fromkeys(key for row in rows.values() for key in (row.inputs, row.stem))
+        )
+    }
+    return sorted(rows.values(), key=lambda row: (row.trains_strategy, order[row.inputs], order[row.stem]))
 
 
-def forecast_rows(task: Task, rows: list[Row], out: Path, scratch: Path, failures: list[Failure]) -> Forecast:
+def forecast_rows(rows: list[Row], out: Path, scratch: Path, failures: list[Failure]) -> list[Cost]:
     forecaster, costs = Forecaster(scratch / "rehearsal"), []
     with progress("Timing", len(rows), "rows") as bar:
         for row in rows:
-            with _survive(row.recipe.recipe, failures):
-                finished = is_finished(out, row.id)
-                costs.append(
-                    Cost(row.id, row.recipe.recipe, finished=True) if finished else forecaster.cost(row)
-                )
+            with survive(row.recipe.recipe, failures):
+                done = Cost(row.id, row.recipe.recipe, finished=True, fraction=row.portion.fraction)
+                costs.append(done if is_finished(out, row.id) else forecaster.cost(row))
             bar.update()
-    report_failures(failures, bool(costs))
-    return Forecast(task.facts, costs, failures)
+    return costs
 
 
 def execute_rows(planned: list[Row], out: Path, failures: list[Failure]) -> None:
@@ -62,26 +77,36 @@ def execute_rows(planned: list[Row], out: Path, failures: list[Failure]) -> None
     extract(jobs, rows[0].task.scan)
     for job in jobs:
         log.debug("%s: computed features for %d images.", job.name, job.computed)
-    with progress("Fitting", sum(len(row.task.split.folds) for row in rows), "folds") as bar:
+    predictor = None
+    with progress("Fitting", sum(len(row.portion.folds) for row in rows), "folds") as bar:
         for row in rows:
-            with _survive(row.recipe.recipe, failures):
+            with survive(row.recipe.recipe, failures):
                 for source in row.sources:
                     if source.job and source.job.error:
                         raise source.job.error
                 folder = out / "results" / row.id
-                record(row, Cell(row, folder).run(bar.update), out)
-                shutil.rmtree(folder / WORK, ignore_errors=True)
+                if predictor and predictor.row.inputs != row.inputs:
+                    predictor = None  # frees its features before the next are read
+                if not predictor or predictor.row.stem != row.stem:
+                    predictor = Predictor(row, folder, predictor.inputs if predictor else read_inputs(row))
+                outcome = Cell(row, folder, predictor).run(bar.update)
+                if folder != (first := predictor.fitter.folder) and (first / MODELS).exists():
+                    shutil.copytree(first / MODELS, folder / MODELS, dirs_exist_ok=True)
+                write_pictures(row, outcome, predictor.explained, folder)
+                record(row, outcome, out)
+                for own in (folder, first):
+                    shutil.rmtree(own / WORK, ignore_errors=True)
 
 
 def report_failures(failures: list[Failure], any_ran: bool) -> None:
     if not any_ran and all(isinstance(each.error, InputError) for each in failures):
         raise InputError("\n".join(dict.fromkeys(failure.reason for failure in failures)))
-    for failure in failures:
+    for failure in dict.fromkeys(map(str, failures)):
         log.warning("Failed: %s", failure)
 
 
 @contextmanager
-def _survive(recipe: Recipe, failures: list[Failure]) -> Iterator[None]:
+def survive(recipe: Recipe, failures: list[Failure]) -> Iterator[None]:
     try:
         yield
     except Exception as error:

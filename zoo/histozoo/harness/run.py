@@ -2,38 +2,47 @@
 
 from __future__ import annotations
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, get_args
+from typing import Any, Literal, TypeAlias
 
-import numpy as np
 import pandas as pd
 
-from histozoo.api.errors import InputError, suggest
+from histozoo.api.errors import InputError
 from histozoo.api.recipe import Recipe
 from histozoo.api.records import Device, Precision, SplitRule, Suite
+from histozoo.api.tiling import Tiling, TissueRule
+from histozoo.data.loading import Reading
+from histozoo.data.portions import make_portions
 from histozoo.data.samples import Samples
 from histozoo.data.splits import make_split
 from histozoo.engine.scan import scan
-from histozoo.harness.features import Sources
-from histozoo.harness.grid import grid
-from histozoo.harness.plan import check_recipe, check_slides_are_whole, check_values
-from histozoo.harness.registry import load_plugins
-from histozoo.harness.resolve import Resolved, Use, find_one, resolve
-from histozoo.harness.rows import execute_rows, forecast_rows, plan_rows, report_failures
+from histozoo.harness import arguments, pretraining
+from histozoo.harness.arguments import Names, Numbers, listed, texts
+from histozoo.harness.grid import grid, with_options
+from histozoo.harness.pictures import write_previews
+from histozoo.harness.plan import Row, check_recipe, check_slides_are_whole, check_values
+from histozoo.harness.pretraining import resolve_with, wants_start
+from histozoo.harness.registry import Registry, load_plugins
+from histozoo.harness.resolve import Resolved, Use, find_one
+from histozoo.harness.rows import execute_rows, forecast_rows, plan_rows, report_failures, survive
 from histozoo.harness.task import Task, read_samples, under_protocol
 from histozoo.report.board import Failure, read_board
+from histozoo.report.forecast import Forecast
 
-Names = str | Sequence[str]
+log = logging.getLogger("histozoo")
+Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
 
 
 def run(
     suite: str = "classify",
-    data: str | os.PathLike[str] | pd.DataFrame | None = None,
+    data: Data = None,
     *,
     backbone: Names = (),
     transform: Names = (),
@@ -47,6 +56,16 @@ def run(
     split: SplitRule | None = None,
     group_from: str | None = None,
     order: Names = (),
+    fractions: Numbers = (),
+    train_groups: Numbers = (),
+    draws: int | None = None,
+    pretrain_data: Data = None,
+    mpp: float | Literal["native"] | None = None,
+    patch_px: int | None = None,
+    stride_px: int | None = None,
+    slide_mpp: float | None = None,
+    tissue: TissueRule | None = None,
+    outlines: Names = (),
     seed: int = 0,
     precision: Precision = "auto",
     device: Device = "auto",
@@ -59,33 +78,76 @@ def run(
     logged and listed in the board's `failures`, and the others are saved.
     With `dry_run`, nothing is written to `out`, and the result is a `Forecast` of time and disk.
     """
-    _check_arguments(
-        seed, split=(split or "auto", SplitRule), precision=(precision, Precision), device=(device, Device)
+    arguments.check_choices(
+        split=(split or "auto", SplitRule), precision=(precision, Precision), device=(device, Device)
     )
+    arguments.check_whole("The seed", seed, 0, 2**32 - 1)
+    arguments.check_whole("--draws", 1 if draws is None else draws, 1, arguments.MAX_DRAWS)
+    shares, counts = arguments.read_shares(fractions, train_groups)
     out, registry = Path(out).expanduser(), load_plugins()
     chosen = under_protocol(find_one(registry, Suite, suite), protocol)
+    own = chosen.record
+    own = own if data is not None else replace(own, options=[*own.options, *own.phantom_options])
     parts = {"backbone": backbone, "transform": transform, "strategy": strategy, "head": head}
     parts |= {"corrector": corrector, "aggregator": aggregator}
     bases = [each if isinstance(each, Recipe) else Recipe.from_tree(each) for each in recipes]
-    flags = {part: _texts(names) for part, names in parts.items()}
-    resolved = [
-        resolve(each, registry) for each in grid(chosen.record, bases, flags, _texts(option), registry)
-    ]
-    _check_out(out)
+    lay_out = partial(
+        grid, own, bases, {part: texts(names) for part, names in parts.items()}, texts(option), registry
+    )
+    has_start = pretrain_data is not None or (data is None and own.pretrain_phantom is not None)
+    for recipe in _with_start_data(lay_out(), has_start, pretrain_data is not None):
+        resolve_with(recipe, registry)  # a misspelt name is refused before any data is read
+    arguments.check_out(out)
+    read_board([out])
 
-    names = [name.strip() for name in order.split(",")] if order and isinstance(order, str) else _texts(order)
-    typed = "DataFrame" if isinstance(data, pd.DataFrame) else data and os.fspath(data)
-    settings: dict[str, Any] = {"suite": suite, "data": typed, "protocol": protocol, "split": split}
-    settings |= {"group_from": getattr(group_from, "pattern", group_from), "order": ",".join(names)}
-    settings |= {"seed": int(seed), "device": device}
+    cutting: dict[str, Any] = {"mpp": mpp, "patch_px": patch_px, "stride_px": stride_px}
+    cutting |= {"slide_mpp": slide_mpp, "tissue": tissue}
+    tiling = (own.tiling or Tiling()).changed(**cutting, outlines=tuple(listed(outlines)) or None)
+    settings: dict[str, Any] = {"suite": suite, "data": _typed(data), "pretrain_data": _typed(pretrain_data)}
+    settings |= {
+        "protocol": protocol,
+        "split": split,
+        "group_from": getattr(group_from, "pattern", group_from),
+    }
+    settings |= {"order": ",".join(listed(order)), **cutting, "outlines": ",".join(listed(outlines))}
+    settings |= {"draws": draws, "seed": int(seed), "device": device, "precision": precision}
+    only_slides = any(value is not None for value in cutting.values())
     failures: list[Failure] = []
     with TemporaryDirectory() if dry_run else nullcontext(out) as scratch:
-        own = Path(scratch) if data is None else out  # where a phantom is drawn, and no sample is sought
-        samples = read_samples(chosen, data, settings["group_from"], names, own)
-        task = _task(chosen, samples, resolved, settings)
-        rows = plan_rows(task, resolved, Sources(device, precision), failures)
+        drawn = Path(scratch) / "phantom"
+        how = Reading(settings["group_from"], out, tiling, bool(own.tiling) or only_slides, only_slides)
+        samples = read_samples(chosen, _or_phantom(data, own, own.phantom, drawn), how, listed(order))
+        if not dry_run:
+            write_previews(samples, out)
+        wanted = _with_start_data(lay_out(len(samples.classes) > 1), has_start, pretrain_data is not None)
+        task = _task(chosen, samples, [resolve_with(recipe, registry) for recipe in wanted], settings)
+        published = dict(zip(own.fractions, own.train_groups, strict=False))
+        shares = shares or ([] if counts else list(own.fractions))
+        portions = make_portions(
+            task.samples, task.split, task.seed, shares, counts, draws or own.draws, published
+        )
+
+        starts: dict[Recipe, Row] = {}
+        if any(map(wants_start, wanted)):
+            how = replace(how, group_from=None, only_slides=False, only_training=True, tiling=tiling)
+            earlier = read_samples(
+                chosen, _or_phantom(pretrain_data, own, own.pretrain_phantom, drawn / "pretrain"), how, ()
+            )
+            before = pretraining.pretraining_task(task, earlier, settings["pretrain_data"])
+            usual = partial(with_options, suite=own, options=texts(option))
+            starts = pretraining.plan_starts(before, wanted, usual, registry, failures)
+            if starts and not dry_run:
+                pretraining.train_starts(list(starts.values()), out, failures)
+        resolved, abouts = _started(wanted, starts, registry, out, dry_run, failures)
+        rows = plan_rows(task, resolved, portions, abouts, failures)
         if dry_run:
-            return forecast_rows(task, rows, out, Path(scratch), failures)
+            first = list({row.id: row for row in starts.values()}.values())
+            costs = forecast_rows(first, out / pretraining.FOLDER, Path(scratch), failures)
+            costs += forecast_rows(rows, out, Path(scratch), failures)
+            report_failures(failures, bool(costs))
+            return Forecast(
+                task.facts + ["The first rows train the in-domain start."] * bool(first), costs, failures
+            )
     try:
         execute_rows(rows, out, failures)
     finally:
@@ -96,33 +158,63 @@ def run(
     return board
 
 
-def _texts(names: Names) -> list[str]:
-    return [str(names)] if names and isinstance(names, str | os.PathLike) else list(map(str, names))
+def _typed(data: Data) -> str | None:
+    return "DataFrame" if isinstance(data, pd.DataFrame) else None if data is None else str(data)
+
+
+def _or_phantom(data: Data, suite: Suite, draw: Callable[[Path], Path] | None, folder: Path) -> Data:
+    if data is not None:
+        return data
+    if not draw:
+        raise InputError(f"The suite {suite.name} needs --data: class folders, or a table of path and label.")
+    folder.mkdir(parents=True, exist_ok=True)
+    return draw(folder)
+
+
+def _with_start_data(recipes: list[Recipe], has_start: bool, was_given: bool) -> list[Recipe]:
+    """Less those that want an in-domain start, where there is nothing to train one on."""
+    plain = [recipe for recipe in recipes if not wants_start(recipe)]
+    if was_given and plain == recipes:
+        raise InputError(
+            "No recipe of this run uses --pretrain-data. Add one, as --strategy finetune:init=in-domain."
+        )
+    if not has_start and not plain:
+        raise InputError(
+            "init=in-domain needs --pretrain-data: the slides or patches to train that start on."
+        )
+    return recipes if has_start else plain
+
+
+def _started(
+    recipes: list[Recipe],
+    starts: dict[Recipe, Row],
+    registry: Registry,
+    out: Path,
+    dry_run: bool,
+    failures: list[Failure],
+) -> tuple[list[Resolved], dict[Recipe, dict[str, Any]]]:
+    """Each recipe with the file of its start, and what to record of that."""
+    resolved, abouts = [], dict[Recipe, dict[str, Any]]()
+    for recipe in recipes:
+        with survive(recipe, failures):
+            start = pretraining.finished_start(starts[recipe], out) if recipe in starts else None
+            if wants_start(recipe) and not (start or dry_run):
+                raise InputError("Its in-domain start could not be trained.")
+            resolved.append(resolve_with(recipe, registry, start[0] if start else None))
+            abouts |= {resolved[-1].recipe: start[1]} if start else {}
+    return resolved, abouts
 
 
 def _task(suite: Use[Suite], samples: Samples, recipes: list[Resolved], settings: dict[str, Any]) -> Task:
     for recipe in recipes:
         check_recipe(recipe, samples)
-    scanned, seed = scan(samples.table["path"].tolist()), settings["seed"]
+    scanned, seed = scan(samples), settings["seed"]
     rule = settings["split"] or suite.record.split
-    split = make_split(samples, scanned.digests, rule, seed, suite.record.cross_validate)
+    split = make_split(scanned.samples, scanned.digests, rule, seed, suite.record.cross_validate)
     for recipe in recipes:
-        check_slides_are_whole(recipe, samples, split)
+        check_slides_are_whole(recipe, scanned.samples, split)
         check_values(recipe)
-    return Task(suite, samples, scanned, split, seed, settings["data"] is None, settings)
-
-
-def _check_arguments(seed: int, **choices: tuple[str, Any]) -> None:
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
-        raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}.")
-    for name, (value, allowed) in choices.items():
-        if value not in get_args(allowed):
-            raise InputError(f"There is no {name} {value!r}. {suggest(str(value), get_args(allowed))}")
-
-
-def _check_out(out: Path) -> None:
-    """Before the work, not after it."""
-    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write results to {out}: {nearest} is not a writable folder.")
-    read_board([out])
+    task = Task(suite, scanned, split, seed, settings["data"] is None, settings)
+    for fact in task.facts:
+        log.info("%s", fact)
+    return task

@@ -1,7 +1,8 @@
 """From a suite and the user's data to samples in folds."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +13,14 @@ import pandas as pd
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.records import Suite
 from histozoo.data.files import digest
+from histozoo.data.loading import Reading, load_samples
 from histozoo.data.order import ask_for_order, describe_scale, find_ranks
-from histozoo.data.samples import Samples, load_samples
-from histozoo.data.splits import Split
+from histozoo.data.portions import group_word
+from histozoo.data.samples import Samples
+from histozoo.data.splits import Fold, Split
+from histozoo.engine import hardware
 from histozoo.engine.scan import Scan
+from histozoo.engine.work import progress
 from histozoo.harness.resolve import Use
 
 
@@ -23,7 +28,6 @@ from histozoo.harness.resolve import Use
 class Task:
     suite: Use[Suite]
     """Its record is the protocol's."""
-    samples: Samples
     scan: Scan
     split: Split
     seed: int
@@ -32,11 +36,27 @@ class Task:
     """The arguments of `run`, other than the recipe, that would make the row again."""
 
     @property
+    def samples(self) -> Samples:
+        return self.scan.samples
+
+    @property
+    def data_name(self) -> str:
+        return "phantom" if self.synthetic else Path(os.path.abspath(self.settings["data"])).name
+
+    @cached_property
+    def group_word(self) -> str:
+        return group_word(self.samples, self.split)
+
+    def fold_number(self, fold: Fold) -> int:
+        return [each.name for each in self.split.folds].index(fold.name)
+
+    @property
     def facts(self) -> list[str]:
         size = f"{len(self.samples.table):,} {'synthetic ' * self.synthetic}samples"
         first = f"{size}, {len(self.samples.classes)} classes. {self.split.description}."
         scale = [describe_scale(self.samples.ranks)] if self.samples.ranks else []
-        return [first, *scale, *self.samples.notes, *self.split.notes]
+        tiling = [str(self.samples.tiling)] if self.samples.tiling else []
+        return [first, *tiling, *scale, *self.samples.notes, *self.split.notes]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -57,10 +77,8 @@ def under_protocol(suite: Use[Suite], protocol: str) -> Use[Suite]:
     return replace(suite, record=known[protocol])
 
 
-def read_samples(
-    suite: Use[Suite], data: Any, group_from: str | None, order: Sequence[str], out: Path
-) -> Samples:
-    samples = _load(suite, data, group_from, out)
+def read_samples(suite: Use[Suite], data: Any, how: Reading, order: Sequence[str]) -> Samples:
+    samples = _load(suite, data, how)
     if not (order or suite.record.ordinal):
         return samples
     if not (ranks := find_ranks(samples.classes, order, samples.source)):
@@ -68,22 +86,24 @@ def read_samples(
     return replace(samples, ranks=ranks)
 
 
-def _load(suite: Use[Suite], data: Any, group_from: str | None, out: Path) -> Samples:
-    if data is None:
-        if not suite.record.phantom:
-            raise InputError(
-                f"The suite {suite.record.name} needs --data: class folders, or a table of path and label."
+def _load(suite: Use[Suite], data: Any, how: Reading) -> Samples:
+    with ThreadPoolExecutor(hardware.cores()) as pool:
+
+        def each(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+            with progress("Slides", len(items), "slides") as bar:
+                for result in pool.map(work, items):
+                    bar.update()
+                    yield result
+
+        how = replace(how, each=each)
+        if isinstance(data, pd.DataFrame):
+            return load_samples(data, how)
+        if not isinstance(data, str | os.PathLike):
+            raise InputError(f"The data must be a path or a DataFrame, not a {type(data).__name__}.")
+        path = Path(data).expanduser()
+        if suite.record.read and path.exists():
+            root = path if path.is_dir() else path.parent
+            return replace(
+                load_samples(suite.record.read(path, **suite.options), how, root), source=str(path)
             )
-        (out / "phantom").mkdir(parents=True, exist_ok=True)
-        data = suite.record.phantom(out / "phantom")
-    if isinstance(data, pd.DataFrame):
-        return load_samples(data, group_from)
-    if not isinstance(data, str | os.PathLike):
-        raise InputError(f"The data must be a path or a DataFrame, not a {type(data).__name__}.")
-    path = Path(data).expanduser()
-    if suite.record.read and path.exists():
-        root = path if path.is_dir() else path.parent
-        return replace(
-            load_samples(suite.record.read(path, **suite.options), group_from, root), source=str(path)
-        )
-    return load_samples(path, group_from, skip=out)
+        return load_samples(path, how)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -12,10 +13,12 @@ import pandas as pd
 from histozoo.api.errors import InputError, describe, suggest
 from histozoo.api.recipe import Recipe
 from histozoo.data.files import write_text
+from histozoo.report.gallery import find_pictures
 from histozoo.report.page import page
 from histozoo.report.predictions import read_predictions
 from histozoo.report.results import PREDICTIONS, Result, find_results, read_result
-from histozoo.report.sections import flat, sections
+from histozoo.report.sections import Section, sections
+from histozoo.report.significance import find_significance
 from histozoo.report.spreadsheet import write_csv
 from histozoo.report.text import markdown, terminal
 
@@ -41,12 +44,16 @@ class Board:
     failures: Sequence[Failure] = field(default=())
     """Rows that failed in the run that returned this board."""
     page: Path | None = None
+    gallery: Path | None = None
+    """The page of heat maps, Grad-CAM and tissue previews, where there are any."""
+
+    @cached_property
+    def _sections(self) -> list[Section]:
+        return sections(self.results.values(), find_significance(self.results, self.folders))
 
     def to_pandas(self) -> pd.DataFrame:
         """What leaderboard.csv holds. Comparable rows stand together, best first."""
-        return pd.DataFrame(
-            [flat(each) for section in sections(self.results.values()) for each in section.results]
-        )
+        return pd.DataFrame([line for section in self._sections for line in section.lines])
 
     def predictions(self, row: str, level: str | None = None) -> pd.DataFrame:
         """By `patch` or by `slide`; by default, the level that the row is ranked at."""
@@ -59,15 +66,21 @@ class Board:
 
     def write(self, out: str | os.PathLike[str]) -> Board:
         """leaderboard.csv, .md and .html."""
-        out, tables = Path(out), sections(self.results.values())
-        write_csv(out / "leaderboard.csv", self.to_pandas())
-        unfinished = list(map(str, self.failures))
+        out = Path(out)
+        pictures = find_pictures(out, self.folders)
+        board = replace(
+            self, page=out / "leaderboard.html", gallery=out / "pictures.html" if pictures else None
+        )
+        tables, unfinished = board._sections, list(dict.fromkeys(map(str, self.failures)))
+        write_csv(out / "leaderboard.csv", board.to_pandas())
         write_text(out / "leaderboard.md", markdown(tables, unfinished))
-        write_text(out / "leaderboard.html", page(tables, unfinished))
-        return replace(self, page=out / "leaderboard.html")
+        write_text(out / "leaderboard.html", page("board", tables, unfinished=unfinished))
+        if board.gallery:
+            write_text(board.gallery, page("pictures", tables, pictures=pictures))
+        return board
 
     def __repr__(self) -> str:
-        return terminal(sections(self.results.values())) or "No row has finished."
+        return terminal(self._sections) or "No row has finished."
 
 
 def read_board(folders: Iterable[Path]) -> Board:

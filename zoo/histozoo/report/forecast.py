@@ -8,7 +8,7 @@ import pandas as pd
 from histozoo.api.errors import count
 from histozoo.api.recipe import Recipe
 from histozoo.report.board import Failure
-from histozoo.report.sections import Footnotes
+from histozoo.report.tables import Footnotes
 from histozoo.report.text import aligned, printable
 
 
@@ -23,6 +23,7 @@ class Cost:
     """Of checkpoints, which go when the row is saved."""
     epochs: int | None = None
     finished: bool = False
+    fraction: float = 1.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,8 +37,12 @@ class Forecast:
         return pd.DataFrame(lines).drop(columns="recipe", errors="ignore")
 
     def __repr__(self) -> str:
-        recipes, marks = [vars(cost.recipe) for cost in self.costs], Footnotes()
-        parts = [part for part in vars(Recipe()) if any(recipe[part] for recipe in recipes)]
+        recipes = [vars(cost.recipe) | {"fraction": f"{cost.fraction:g}"} for cost in self.costs]
+        parts, marks = (
+            [part for part in vars(Recipe()) if any(recipe[part] for recipe in recipes)],
+            Footnotes(text for recipe in recipes for text in recipe.values()),
+        )
+        parts += ["fraction"] * any(cost.fraction < 1 for cost in self.costs)
         cells = [
             [marks.shorten(recipe[part]) for part in parts]
             + (["", "finished", ""] if cost.finished else [str(cost.epochs or ""), *_amounts(cost)])

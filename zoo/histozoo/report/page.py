@@ -1,18 +1,26 @@
-"""The leaderboard as one HTML file that loads nothing from anywhere."""
+"""The leaderboard as one HTML file that loads nothing from anywhere, and the page of its pictures."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jinja2
 
-from histozoo.report import curves
-from histozoo.report.sections import METRICS, ORDINAL, Section, machine, show
+from histozoo.report import charts
+from histozoo.report.lines import METRICS, ORDINAL, machine
+from histozoo.report.sections import Section
+from histozoo.report.tables import percent, show
 
 
-def page(sections: Sequence[Section], unfinished: Sequence[str] = ()) -> str:
-    loader = jinja2.PackageLoader("histozoo.report", ".")
+def page(name: str, sections: Sequence[Section], **values: Any) -> str:
+    loader = jinja2.PackageLoader("histozoo.report", "pages")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    template = environment.get_template("page.html.jinja")
-    helpers = {"metrics": METRICS | ORDINAL, "machine": machine, "show": show, "curves": curves}
-    return template.render(sections=sections, unfinished=unfinished, **helpers)
+    helpers = {
+        "metrics": METRICS | ORDINAL,
+        "machine": machine,
+        "show": show,
+        "percent": percent,
+        "charts": charts,
+    }
+    return environment.get_template(f"{name}.html.jinja").render(sections=sections, **values, **helpers)

@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 
 from histozoo.api.contracts import Array, Predictions
+from histozoo.data.splits import Fold
 from histozoo.report.spreadsheet import read_csv
 
 _DIGITS = 6
 
 
-def prediction_table(predictions: Predictions, labels: Array, split: str, fold: str) -> pd.DataFrame:
+def prediction_table(predictions: Predictions, labels: Array, split: str, fold: Fold) -> pd.DataFrame:
     known = predictions.table
-    columns = {"id": known["id"], "split": split, "fold": fold, "draw": 0}
+    columns = {"id": known["id"], "split": split, "fold": fold.name, "draw": fold.draw}
     columns |= {"label": labels, "predicted": predictions.predicted}
     columns |= dict(
         zip([f"p_{name}" for name in predictions.classes], _rounded(predictions.probabilities).T, strict=True)

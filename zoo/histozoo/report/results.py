@@ -11,7 +11,7 @@ from histozoo.api.errors import InputError, describe
 from histozoo.data.files import write_json
 from histozoo.report.spreadsheet import write_csv
 
-FORMAT = 1
+FORMAT = 2  # format 1 had no fractions, and reads as it stands
 RESULT = "result.json"
 PREDICTIONS = {"patch": "predictions.csv", "slide": "slide_predictions.csv"}
 _REQUIRED = {"row", "suite", "protocol", "recipe", "fraction", "seed", "precision", "level", "metric"}
@@ -57,3 +57,7 @@ def find_results(folder: Path) -> Iterator[Path]:
     """In an output folder, in its `results`, or in one row's folder."""
     for pattern in (f"results/*/{RESULT}", f"*/{RESULT}", RESULT):
         yield from sorted(folder.glob(pattern))
+
+
+def trainings(result: Result) -> list[Result]:
+    return [each for fit in result.get("fits", []) for each in fit.get("training", [])]

@@ -1,87 +1,32 @@
 """Results sorted into tables of comparable rows, as text that every format shares."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+from histozoo.api.errors import some
+from histozoo.api.tiling import Tiling
 from histozoo.data.files import digest
 from histozoo.data.order import describe_scale
-from histozoo.report.curves import trainings
-from histozoo.report.results import Result
-
-METRICS = {"accuracy": "accuracy", "balanced_accuracy": "balanced acc.", "macro_f1": "macro F1", "auc": "AUC"}
-ORDINAL = {"kappa": "kappa", "mae": "MAE"}
-_LONGEST_OPTIONS = 32
-
-
-@dataclass
-class Footnotes:
-    """Long options leave their cell for a note under the table."""
-
-    marks: dict[str, int] = field(default_factory=dict)
-
-    def shorten(self, text: str) -> str:
-        name, _, options = text.partition(":")
-        if len(options) <= _LONGEST_OPTIONS or "=" not in options:
-            return text
-        return f"{name} ({self.marks.setdefault(text, len(self.marks) + 1)})"
-
-    @property
-    def notes(self) -> list[str]:
-        return [f"({mark}) {text}" for text, mark in self.marks.items()]
-
-
-class Table(NamedTuple):
-    header: list[str]
-    cells: list[list[str]]
-    numeric: list[bool]
-    footnotes: list[str]
-
-
-def flat(result: Result) -> dict[str, Any]:
-    """One line of leaderboard.csv."""
-    by_split, recipe = result["scores"][result["level"]], result["recipe"]
-    test = by_split.get("test", {})
-    line = {"row": result["row"], "suite": result["suite"]}
-    line |= {
-        part: recipe[part]
-        for part in ("backbone", "transform", "strategy", "head", "corrector", "aggregator")
-    }
-    line |= {"fraction": result["fraction"], "precision": result["precision"], "n_test": test.get("n", 0)}
-    line |= {metric: test.get(metric) for metric in METRICS}
-    line |= {metric: test[metric] for metric in ORDINAL if metric in test}
-    line["seconds"] = round(sum(result["seconds"].values()), 3)
-    line["fit_seconds"] = round(result["seconds"].get("fit", 0), 3)
-    if external := by_split.get("external"):
-        line |= {
-            "n_external": external["n"],
-            **{f"external_{metric}": external[metric] for metric in METRICS | ORDINAL if metric in external},
-        }
-    line |= {name: result[name] for name in ("level", "protocol", "seed")}
-    line |= {"data": result["data"]["name"], "synthetic": result["data"]["synthetic"]}
-    line |= {"split": result["split"]["description"], "table": table_id(result)}
-    return line | {"hardware": machine(result), "finished": result["finished"]}
-
-
-def table_id(result: Result) -> str:
-    """Equal for rows that can be ranked together."""
-    task = [result[name] for name in ("suite", "protocol", "level", "metric")]
-    return digest([task, result["data"]["fingerprint"], result["split"]["fingerprint"]])[:8]
-
-
-def machine(result: Result) -> str:
-    return " + ".join(dict.fromkeys([*result["hardware"]["features"], result["hardware"]["cpu"]]))
-
-
-def show(value: float | None) -> str:
-    return "" if value is None else f"{round(value, 12):.3f}"
+from histozoo.report.efficiency import Curves, curves, has_draws
+from histozoo.report.lines import BINARY, METRICS, ORDINAL, PARTS, flat, machine, scored, table_id
+from histozoo.report.results import Result, trainings
+from histozoo.report.significance import MARKS, TESTS, Tested
+from histozoo.report.tables import Footnotes, Table, percent, show
 
 
 @dataclass(frozen=True)
 class Section:
-    """Rows of equal suite, protocol, data, split and level, best first."""
+    """Rows of equal suite, protocol, data, split and level: most training data first, then best first."""
 
     results: list[Result]
+    tests: Mapping[str, Tested]
+
+    @cached_property
+    def lines(self) -> list[dict[str, Any]]:
+        return [flat(result, self.tests.get(result["row"])) for result in self.results]
 
     @property
     def metric(self) -> str:
@@ -102,6 +47,7 @@ class Section:
         latest = max(result["finished"] for result in self.results)
         return [
             f"Split: {first['split']['description']}.",
+            *([str(Tiling(**first["data"]["tiling"]))] if "tiling" in first["data"] else []),
             *([describe_scale(first["data"]["scale"])] if "scale" in first["data"] else []),
             f"Ranked by {self.metric.replace('_', ' ').replace('auc', 'AUC')} on {scored}.",
             f"Table {table_id(first)}, seed {seeds}, last run {latest[:10]} {latest[11:16]} UTC.",
@@ -113,17 +59,29 @@ class Section:
         notes = ["The data is synthetic: these scores say nothing about tissue."] if synthetic else []
         for result in self.results:
             notes += [*result["data"]["notes"], *result["split"]["notes"], *result["notes"]]
+            if start := result.get("start"):
+                notes.append(
+                    f"The in-domain start of {result['recipe']['backbone']} learnt from "
+                    f"{start['n_train']:,} patches of other data ({start['data']}). "
+                    f"Its {start['seconds']:,.0f} s are in no row's time."
+                )
         alike: dict[str, list[Result]] = {}
         for result in sorted(self.results, key=lambda result: result["finished"]):
-            alike.setdefault(digest([result[name] for name in ("recipe", "precision", "seed")]), []).append(
-                result
-            )
+            alike.setdefault(
+                digest([result[name] for name in ("recipe", "precision", "seed", "fraction")]), []
+            ).append(result)
         for *older, newest in (rows for rows in alike.values() if rows[1:]):
-            rows = ", ".join(result["row"] for result in older)
+            earlier = ", ".join(result["row"] for result in older)
             notes.append(
-                f"Row {newest['row']} repeats the recipe of {rows}, later and with other code or weights."
+                f"Row {newest['row']} repeats the recipe of {earlier}, later and with other code or weights."
             )
-        return list(dict.fromkeys(notes))
+        rows: dict[str, list[str]] = {}
+        for note in dict.fromkeys(notes):  # rows with the same note share a line
+            own = re.fullmatch(r"Row (\w+): (.*)", note)
+            rows.setdefault(own[2] if own else note, []).extend([own[1]] if own else [])
+        return [
+            f"Row{'s' * bool(ids[1:])} {some(ids, 8)}: {note}" if ids else note for note, ids in rows.items()
+        ]
 
     @property
     def published(self) -> tuple[str, Table] | None:
@@ -142,38 +100,135 @@ class Section:
         machines = "; ".join(dict.fromkeys(map(machine, self.results)))
         return f"Seconds are what a row costs alone, with no features cached, on {machines}."
 
+    @cached_property
+    def _marks(self) -> Footnotes:
+        return Footnotes(line[part] for line in self.lines for part in PARTS)
+
+    def _differing(self) -> list[str]:
+        return [
+            part for part in (*PARTS, "precision", "seed") if len({line[part] for line in self.lines}) > 1
+        ]
+
+    @cached_property
     def table(self) -> Table:
-        lines, marks = [flat(result) for result in self.results], Footnotes()
-        parts = ["backbone", "transform", "strategy", "head", "corrector", "aggregator", "precision", "seed"]
-        differ = {part for part in parts if len({line[part] for line in lines}) > 1}
-        filled = {part for part in parts if any(line[part] for line in lines)} - {"strategy", "seed"}
-        trained = any(map(trainings, self.results))
-        parts = [part for part in parts if part in differ | filled or (part == "strategy" and trained)]
-        scores = {name: title for name, title in (METRICS | ORDINAL).items() if name in lines[0]}
-        if "n_external" in lines[0]:
-            scores[f"external_{self.metric}"] = f"external {scores[self.metric]}"
-        times = {"fit_seconds": "fitting"} if trained or self.published else {}
-        times = {"seconds": "seconds", **times}
-        keys = [line.get(self.metric) for line in lines]
+        lines, trained = self.lines, any(map(trainings, self.results))
+        filled = {part for part in (*PARTS, "precision") if any(line[part] for line in lines)}
+        shown = {*self._differing(), *(filled if trained else filled - {"strategy"})}
+        parts = [part for part in (*PARTS, "precision", "seed") if part in shown]
+        sizes = ["fraction", self._group_word] if any(line["fraction"] < 1 for line in lines) else []
+        scores, places = self._score_columns(), scored(self.results[0])
+        times = {"seconds": "seconds"} | ({"fit_seconds": "fitting"} if trained or self.published else {})
+
+        def score(line: dict[str, Any], prefix: str, name: str) -> str:
+            mark = self.tests.get(line["row"], Tested()).mark(places[prefix]) if name == "auc" else ""
+            return show(line.get(prefix + name)) + mark
+
+        keys = [(line["fraction"], line.get(self.metric)) for line in lines]
+        firsts = {size: at for at, (size, _) in reversed(list(enumerate(keys)))}
         cells = [
-            [str(keys.index(line.get(self.metric)) + 1)]  # equal scores share a rank
-            + [marks.shorten(str(line[part])) for part in parts]
-            + [show(line.get(name)) for name in scores]
+            [str(keys.index(key) - firsts[key[0]] + 1)]  # equal scores share a rank
+            + [self._marks.shorten(str(line[part])) for part in parts]
+            + [percent(line["fraction"]), f"{line.get('train_groups', 0):g}"][: len(sizes)]
+            + [score(line, *column) for column in scores]
             + [f"{line[name]:.1f}" for name in times]
             + [line["row"]]
-            for line in lines
+            for line, key in zip(lines, keys, strict=True)
         ]
-        header = ["#", *parts, *scores.values(), *times.values(), "row"]
-        return Table(header, cells, [name not in (*parts, "row") for name in header], marks.notes)
+        header = ["#", *parts, *sizes, *scores.values(), *times.values(), "row"]
+        return Table(header, cells, [name not in (*parts, "row") for name in header], self._marks.notes)
+
+    def _score_columns(self) -> dict[tuple[str, str], str]:
+        titles, first = METRICS | ORDINAL | BINARY, self.results[0]
+        own = [*METRICS, *ORDINAL]
+        if "tests" in first and "sensitivity" in self.lines[0]:  # a study of detection
+            own = ["auc"] if first["level"] == "slide" else ["auc", *BINARY, "accuracy"]
+        patch = ["auc", *BINARY, "accuracy"] if "tests" in first else ["auc"]
+        columns = [
+            *(("", name) for name in own),
+            ("external_", self.metric),
+            *(("patch_", name) for name in patch),
+        ]
+        return {
+            (prefix, name): prefix.replace("_", " ") + titles[name]
+            for prefix, name in columns
+            if any(prefix + name in line for line in self.lines)
+        }
+
+    @property
+    def _group_word(self) -> str:
+        return next((each["split"]["groups"] for each in self.results if "groups" in each["split"]), "groups")
+
+    @cached_property
+    def named(self) -> list[tuple[str, Result]]:
+        """Each row under as much of its recipe as tells it from the others."""
+        _ = self.table  # its footnotes come first
+
+        def names(parts: list[str]) -> list[str]:
+            words = (
+                [f"seed {line[part]}" if part == "seed" else line[part] for part in parts]
+                for line in self.lines
+            )
+            return [" / ".join(self._marks.shorten(word) for word in own if word) for own in words]
+
+        parts = self._differing() or ["backbone"]
+        for part in ("precision", "head", "transform"):
+            fewer = [other for other in parts if other != part]
+            parts = fewer if fewer and len(set(names(fewer))) == len(set(names(parts))) else parts
+        return [(name or "none", result) for name, result in zip(names(parts), self.results, strict=True)]
+
+    @cached_property
+    def efficiency(self) -> list[Curves]:
+        if len({line["fraction"] for line in self.lines}) < 2:
+            return []
+        first, title = self.results[0], (METRICS | ORDINAL)[self.metric]
+        found = (
+            curves(
+                f"{'external ' * (split == 'external')}{level} {title}",
+                self.named,
+                (level, split),
+                self.metric,
+                self.tests,
+            )
+            for level, split in scored(first).values()
+        )
+        return list(filter(None, found))
+
+    @property
+    def legend(self) -> list[str]:
+        """What the brackets, the errors and the marks mean."""
+        legend = []
+        if self.efficiency:
+            legend.append(
+                f"In brackets: how many {self._group_word} train. Rows are ranked within each fraction."
+            )
+        if has_draws(self.results):
+            draws = "/".join(sorted({str(line["draws"]) for line in self.lines if line.get("draws", 1) > 1}))
+            legend.append(
+                f"Below 100%, a score is the mean of {draws} random subsets"
+                + ", ± their standard deviation." * bool(self.efficiency)
+                + "." * (not self.efficiency)
+            )
+        elif any(point.error for each in self.efficiency for own in each.points.values() for point in own):
+            legend.append("± is one standard error, from the test cases.")
+        against = {self.tests[line["row"]].against for line in self.lines if line["row"] in self.tests}
+        if references := dict.fromkeys(name for name, result in self.named if result["row"] in against):
+            tests = next(result["tests"] for result in self.results if "tests" in result)
+            levels = ", ".join(f"{mark} p < {level:g}" for mark, level in reversed(MARKS.items()))
+            how = "; ".join(f"{level} AUC by {TESTS[test]}" for level, test in tests.items())
+            reference = "the most alike in-domain row" if len(references) > 1 else next(iter(references))
+            legend.append(
+                f"{levels}, against {reference} at the same fraction ({how}), not corrected for their number."
+            )
+        return legend
 
 
-def sections(results: Iterable[Result]) -> list[Section]:
+def sections(results: Iterable[Result], tests: Mapping[str, Tested]) -> list[Section]:
     groups: dict[str, list[Result]] = {}
     for result in results:
         groups.setdefault(table_id(result), []).append(result)
 
-    def rank(result: Result) -> tuple[float, str]:
-        return -(flat(result).get(result["metric"]) or 0), result["row"]
+    def rank(result: Result) -> tuple[float, float, str]:
+        return -result["fraction"], -(flat(result).get(result["metric"]) or 0), result["row"]
 
-    found = [Section(sorted(group, key=rank)) for group in groups.values()]
+    found = [Section(sorted(group, key=rank), tests) for group in groups.values()]
     return sorted(found, key=lambda section: (section.title, section.facts))

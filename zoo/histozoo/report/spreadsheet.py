@@ -14,7 +14,7 @@ _FORMULA = re.compile(r"(?!(?:[+-]?\d+(?:\.\d+)?|[+-]+|\+/-)$)'*[=+\-@\t\r]")
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """A cell that would start a formula gets a leading apostrophe."""
     texts = table.select_dtypes(exclude=["number", "bool"])
-    escaped = {name: [_escape(cell) for cell in texts[name]] for name in texts}
+    escaped = {name: [escape(cell) for cell in texts[name]] for name in texts}
     table = table.assign(**escaped)
     text = table.to_csv(index=False, lineterminator="\n")
     # Python quotes a cell for its carriage return only where lines end in one.
@@ -26,7 +26,7 @@ def read_csv(path: Path) -> pd.DataFrame:
     return pd.read_csv(path, dtype=object, keep_default_na=False, encoding="utf-8-sig").map(_unescape)
 
 
-def _escape(cell: object) -> object:
+def escape(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from histozoo.report.sections import Section, Table
+from histozoo.report.sections import Section
+from histozoo.report.tables import Table
 
 
 def terminal(sections: Sequence[Section]) -> str:
@@ -16,7 +17,10 @@ def terminal(sections: Sequence[Section]) -> str:
             section.title,
             *section.facts,
             "",
-            *lines_of(section.table()),
+            *lines_of(section.table),
+            *(line for each in section.efficiency for line in ["", *lines_of(each.table())[:-1]]),
+            *[""] * bool(section.efficiency),
+            *section.legend,
             *section.notes,
             section.timing,
         ]
@@ -34,10 +38,14 @@ def markdown(sections: Sequence[Section], unfinished: Sequence[str] = ()) -> str
 
     lines = ["# Leaderboard"]
     for section in sections:
-        table = section.table()
+        table = section.table
         lines += ["", f"## {_literal(section.title)}", "", _literal(" ".join(section.facts)), ""]
-        lines += [*lines_of(table), ""]
-        lines += [f"- {_literal(note)}" for note in (*table.footnotes, *section.notes, section.timing)]
+        for shown in (*(each.table() for each in section.efficiency), table):
+            lines += [*lines_of(shown), ""]
+        lines += [
+            f"- {_literal(note)}"
+            for note in (*table.footnotes, *section.legend, *section.notes, section.timing)
+        ]
         if section.published:
             lines += ["", _literal(section.published[0]), "", *lines_of(section.published[1])]
     if unfinished:

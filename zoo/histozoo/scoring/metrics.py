@@ -15,8 +15,12 @@ def score(
     probabilities: Array,
     classes: Sequence[str],
     ranks: Mapping[str, float] | None = None,
+    background: str | None = None,
 ) -> dict[str, Any]:
-    """Means run over the classes that `labels` holds. `classes` names the columns of `probabilities`."""
+    """Means run over the classes that `labels` holds. `classes` names the columns of `probabilities`.
+
+    Of two classes, the positive one is the second, unless that is the `background`.
+    """
     names = [*classes, *sorted(set(labels) - set(classes))]
     index, size = pd.Index(names, dtype=object), len(names)
     truth, guess = index.get_indexer(labels), index.get_indexer(predicted)
@@ -38,12 +42,25 @@ def score(
         defined = [each[metric] for each in per_class.values() if each[metric] is not None]
         return _ratio(sum(defined), len(defined))
 
+    binary: dict[str, Any] = {}
+    if size == 2:
+        k = int(names[1] != background)
+        binary = {
+            "auc": per_class[names[k]]["auc"],
+            "positive": names[k],
+            "roc": roc(truth == k, probabilities[:, k]),
+        }
+        binary |= {
+            "sensitivity": per_class[names[k]]["recall"],
+            "specificity": per_class[names[1 - k]]["recall"],
+        }
     return {
         "n": len(labels),
         "accuracy": _ratio(hits.sum(), len(labels)),
         "balanced_accuracy": mean("recall"),
         "macro_f1": mean("f1"),
-        "auc": per_class[names[1]]["auc"] if size == 2 else mean("auc"),
+        "auc": mean("auc"),
+        **binary,
         **(
             ordinal(confusion, [ranks[name] for name in names])
             if ranks and ranks.keys() >= set(names)
@@ -52,6 +69,30 @@ def score(
         "per_class": per_class,
         "confusion": confusion.tolist(),
     }
+
+
+def over_draws(draws: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The mean of several `score`s of the same samples. Each one's headline figures stay, under `draws`."""
+    if len(draws) == 1:
+        return draws[0]
+
+    def mean(values: Sequence[Any]) -> Any:
+        first, *rest = [value for value in values if value is not None] or [None]
+        if isinstance(first, dict):
+            return {key: mean([each[key] for each in values]) for key in first}
+        return first if all(each == first for each in rest) else np.mean([first, *rest], axis=0).tolist()
+
+    headlines = [name for name, value in draws[0].items() if isinstance(value, float)]
+    return mean(draws) | {"draws": {name: [each[name] for each in draws] for name in headlines}}
+
+
+def roc(positive: Array, scores: Array) -> list[float] | None:
+    """Sensitivity at false-positive rates of 0, 0.02, ..., 1. Ties run along a diagonal."""
+    if positive.all() or not positive.any():
+        return None
+    levels = np.unique(-scores, return_inverse=True)[1]
+    hits, alarms = (np.r_[0, np.bincount(levels, own).cumsum() / own.sum()] for own in (positive, ~positive))
+    return np.interp(np.linspace(0, 1, 51) + 1e-12, alarms, hits).round(3).tolist()
 
 
 def ordinal(confusion: Array, ranks: Sequence[float]) -> dict[str, float | None]:

@@ -93,8 +93,9 @@ class Learner(LightningModule):
             else torch.optim.SGD(groups, momentum=_MOMENTUM, fused=fused)
         )
         warm_up = max(1, _WARM_UP_SHARE * steps * adamw)
+        turn = math.pi * self.batches.schedule.decay
         scheduler = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda step: min((step + 1) / warm_up, (1 + math.cos(math.pi * step / steps)) / 2)
+            optimiser, lambda step: min((step + 1) / warm_up, (1 + math.cos(turn * step / steps)) / 2)
         )
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 

@@ -5,7 +5,7 @@ The first network's weights keep their own names, so the file serves as a backbo
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ class Saved:
     backbones: tuple[str, ...]
     seen: Seen
     preprocessing: Sequence[Mapping[str, Any]] = ()
+    targets: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """What each stain normaliser aimed at."""
 
 
 def name_digests(names: Iterable[str]) -> frozenset[bytes]:
@@ -59,9 +61,8 @@ def read_saved(path: Path) -> Saved | None:
     except SafetensorError as error:
         raise WeightsError(f"{path} is damaged ({describe(error)}).") from None
     sets = (frozenset(np.frombuffer(each, "V16").tolist()) for each in seen)
-    return Saved(
-        path, tuple(about["classes"]), tuple(about["backbones"]), Seen(*sets), about["preprocessing"]
-    )
+    names = tuple(about["classes"]), tuple(about["backbones"])
+    return Saved(path, *names, Seen(*sets), about["preprocessing"], about.get("targets", {}))
 
 
 def find_saved(path: Path) -> list[Saved]:
@@ -90,6 +91,7 @@ def write_model(saved: Saved, networks: Sequence[Any], head: Any) -> None:
         tensors[f"{_OURS}.seen.{part}"] = torch.tensor(np.frombuffer(b"".join(sorted(digests)), np.uint8))
     about = {"format": FORMAT, "classes": saved.classes, "backbones": saved.backbones}
     about["preprocessing"] = [network.preprocessing for network in networks]
+    about |= {"targets": saved.targets} if saved.targets else {}
     with atomic(saved.path) as file:
         file.write(save(tensors, {_OURS: json.dumps(about)}))
 

@@ -41,6 +41,8 @@ class FoldTrainer:
     """Training that was done before a kill."""
     start: str | None = None
     """The earlier model that was loaded."""
+    keeps: bool = True
+    """If not, `save` writes nothing."""
 
     def fit(
         self,
@@ -75,7 +77,8 @@ class FoldTrainer:
         return torch.cat(logits).double().softmax(dim=1).numpy()
 
     def save(self, networks: Sequence[Any], head: Any) -> None:
-        write_model(self.saved, networks, head)
+        if self.keeps:
+            write_model(self.saved, networks, head)
 
     def load(self, path: Path, networks: Sequence[Any], head: Any) -> None:
         earlier = self.choose(find_saved(path))
@@ -86,6 +89,10 @@ class FoldTrainer:
             now = json.loads(json.dumps(network.preprocessing))  # tuples as lists
             if other := [f"{name}={value}" for name, value in then.items() if value != now[name]]:
                 self.notes.append(f"its start was trained with {', '.join(other)}, which differs here.")
+        for name, target in earlier.targets.items():
+            if list(target) != list(self.saved.targets.get(name, ())):
+                aim = f"{name}:target={'/'.join(map(str, target))}"
+                self.notes.append(f"its start was trained with {aim}, which differs here.")
 
     @contextmanager
     def running(self, model: nn.Module) -> Iterator[None]:

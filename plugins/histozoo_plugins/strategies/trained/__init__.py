@@ -21,6 +21,8 @@ class FineTune:
     optimiser: Literal["adamw", "sgd"] = "adamw"
     rate: float | None = None
     head_rate: float | None = None
+    decay: bool = True
+    dropout: float = 0.0
     early_stop: bool = True
     patience: int | None = None
     balanced: bool = True
@@ -34,6 +36,8 @@ class FineTune:
         self.schedule(1)
         if not all(rate is None or 0 < rate < 100 for rate in (self.rate, self.head_rate)):
             raise ValueError("a rate must lie between 0 and 100.")
+        if not 0 <= self.dropout < 1:
+            raise ValueError("dropout must be from 0 to below 1.")
 
     def schedule(self, n_patches: int) -> histozoo.Schedule:
         usual = max(2, min(25, round(self.usual_epochs * (600 / n_patches) ** 0.3)))
@@ -43,6 +47,7 @@ class FineTune:
             batch=self.batch,
             optimiser=self.optimiser,
             balanced=self.balanced,
+            decay=self.decay,
             patience=self.patience,
         )
 
@@ -63,6 +68,9 @@ class FineTune:
 
     def predict_proba(self, patches: histozoo.Patches) -> NDArray[Any]:
         return self._fitted.predict_proba(patches)
+
+    def explain(self, patches: histozoo.Patches, classes: NDArray[Any]) -> list[NDArray[Any]]:
+        return self._fitted.explain(patches, classes)
 
 
 @dataclass(kw_only=True)

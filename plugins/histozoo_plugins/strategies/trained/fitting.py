@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import histozoo
 from histozoo_plugins.strategies.trained.feed import Feed, Memory
+from histozoo_plugins.strategies.trained.gradcam import grad_cam
 from histozoo_plugins.strategies.trained.model import Classifier
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Fitted:
         assert training.trainer
         self.options, self.trainer = options, training.trainer
         networks = options.networks(training)
-        self.model = Classifier(networks, len(training.classes))
+        self.model = Classifier(networks, len(training.classes), options.dropout)
         if options.init:
             self.trainer.load(options.init, networks, self.model.head)
         with torch.random.fork_rng(devices=[]):  # adapters start from drawn weights
@@ -50,6 +51,14 @@ class Fitted:
             feeds = (Feed(patches, listed, self.model.branches, pool, Memory(0), turn=turn) for turn in turns)
             found = np.mean([self.trainer.predict(self.model, feed, len(listed)) for feed in feeds], axis=0)
         return found.reshape(len(patches), -1, found.shape[1]).mean(axis=1)
+
+    def explain(self, patches: histozoo.Patches, classes: NDArray[Any]) -> list[NDArray[Any]]:
+        def pixels(at: int) -> list[torch.Tensor]:
+            return [
+                torch.tensor(each.network.resize(patches.pixels(at)))[None] for each in self.model.branches
+            ]
+
+        return [grad_cam(self.model, pixels(at), label) for at, label in enumerate(classes.tolist())]
 
     def _rates(self) -> list[tuple[list[Any], float]]:
         options, sgd, rates = self.options, self.options.optimiser == "sgd", []

@@ -94,8 +94,9 @@ class Branch(nn.Module):
 
 
 class Classifier(nn.Module):
-    def __init__(self, networks: Sequence[Any], n_classes: int) -> None:
+    def __init__(self, networks: Sequence[Any], n_classes: int, dropout: float) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(dropout)
         self.branches: Any = nn.ModuleList(map(Branch, networks))
         # From zero, so that the first gradients do not scramble the network to suit a random layer.
         self.head = nn.utils.skip_init(nn.Linear, sum(branch.width for branch in self.branches), n_classes)
@@ -107,4 +108,4 @@ class Classifier(nn.Module):
             [branch(each) for branch, each in zip(self.branches, inputs, strict=True)], dim=1
         )
         with torch.autocast(features.device.type, enabled=False):  # 16-bit logits would tie
-            return self.head(features.float())
+            return self.head(self.dropout(features.float()))

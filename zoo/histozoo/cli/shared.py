@@ -1,0 +1,44 @@
+"""Flags that several commands take."""
+
+from typing import Any, get_args
+
+import click
+
+from histozoo.api.records import Device, Precision
+from histozoo.api.tiling import TissueRule
+
+
+def _scale(text: str) -> float | str:
+    try:
+        return text if text == "native" else float(text.replace(",", "."))
+    except ValueError:
+        raise ValueError(f"{text!r} is no number of µm a pixel.") from None
+
+
+def tiling_options(command: Any) -> Any:
+    options = (
+        click.option(
+            "--mpp", type=_scale, metavar="M", help="µm/px to read slides at, or native.  [default: 0.5]"
+        ),
+        click.option(
+            "--patch-px", type=int, metavar="N", help="A patch's side at that scale.  [default: 224]"
+        ),
+        click.option("--stride-px", type=int, metavar="N", help="From one patch to the next, at that scale."),
+        click.option(
+            "--slide-mpp", type=_scale, metavar="M", help="The µm/px of slides that do not state it."
+        ),
+        click.option(
+            "--tissue", type=click.Choice(get_args(TissueRule)), help="How tissue is told from glass."
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def hardware_options(command: Any) -> Any:
+    for flag, kind in (("--device", Device), ("--precision", Precision)):
+        command = click.option(flag, type=click.Choice(get_args(kind)), default="auto", show_default=True)(
+            command
+        )
+    return command

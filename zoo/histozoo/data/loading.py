@@ -1,0 +1,129 @@
+"""From a folder, a table or a DataFrame to samples, be they files of patches or cuts from slides."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from histozoo.api.errors import InputError, count, some
+from histozoo.api.tiling import Tiling
+from histozoo.data.cells import clean_context, clean_labels, locate, refuse
+from histozoo.data.columns import split_of
+from histozoo.data.folders import read_folders
+from histozoo.data.groups import with_groups
+from histozoo.data.samples import Samples
+from histozoo.data.slides.kinds import MASKS, OUTLINES, any_slides
+from histozoo.data.slides.layouts import find_slides, list_slides
+from histozoo.data.tables import from_frame, read_table
+from histozoo.data.walk import list_files
+
+MAX_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Reading:
+    group_from: str | None = None
+    skip: Path | None = None
+    """A folder that holds no samples."""
+    tiling: Tiling = field(default_factory=Tiling)
+    expects_slides: bool = False
+    """So that a tiled or large image is one, and not a patch."""
+    only_slides: bool = False
+    only_training: bool = False
+    """Leaves out the test and external splits."""
+    each: Callable[..., Any] = map
+    """Shares work on slides among threads."""
+
+
+def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Path | None = None) -> Samples:
+    """`root` is where a DataFrame's relative paths start."""
+    how, notes, slides = how or Reading(), list[str](), None
+    if isinstance(data, pd.DataFrame):
+        source, table = "DataFrame", from_frame(data, "DataFrame", notes)
+    elif data.is_dir():
+        source, root, files = str(data), data, list_files(data, how.skip)
+        if slides := find_slides(root, files, how.expects_slides, how.only_slides):
+            table = pd.DataFrame(list_slides(root, slides, files, notes), dtype=object)
+        else:
+            table = read_folders(root, files, notes)
+        table.index = pd.Index(table["path"], dtype=object).rename("file")
+    elif data.exists():
+        source, table, root = str(data), read_table(data, notes), data.parent
+    else:
+        raise InputError(f"{data}: no such file or folder.")
+
+    if how.only_training and "split" in table:
+        table = table[~table["split"].map(split_of).isin(["test", "external"])]
+    table = _labelled(clean_labels(table, source, notes), source, notes)
+    table = _with_files(clean_context(table, source, notes), source, root)
+    is_slides = _lists_slides(table, how) if slides is None else bool(slides)
+    table = table.drop(columns=["slide", "x", "y"] if is_slides else "annotation", errors="ignore")
+    table = with_groups(table, how.group_from, source, notes)
+    samples = Samples(table.sort_values("id").reset_index(drop=True), source)
+    if is_slides:
+        from histozoo.data.slides.cohort import tile_cohort
+
+        patches, tiled, outside = tile_cohort(table, source, root, how.tiling, how.each, notes)
+        samples = Samples(patches, source, slides=tiled, tiling=how.tiling, outside=outside)
+    _check_classes(samples)
+    return replace(samples, notes=tuple(notes))
+
+
+def _lists_slides(table: pd.DataFrame, how: Reading) -> bool:
+    """Rows that share a slide, or that have a position, are patches whatever their size."""
+    if how.only_slides:
+        return True
+    if "x" in table or ("slide" in table and not table["slide"].is_unique):
+        return any_slides(table["path"].tolist(), expected=False)
+    outlined = "annotation" in table and table["annotation"].str.lower().str.endswith(OUTLINES).any()
+    masked = "annotation" in table and table["annotation"].str.lower().str.endswith(MASKS).any()
+    return any_slides(table["path"].tolist(), how.expects_slides or outlined or masked)
+
+
+def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
+    """An unlabelled patch stays only as part of a slide, which correctors and aggregators need whole."""
+    keep = table["label"] != ""
+    if "slide_label" in table:
+        if "slide" not in table:
+            raise InputError(f"{source}: a 'slide_label' column needs a 'slide' column.")
+        given = table[table["slide_label"] != ""]
+        labels = table["slide"].map(given.groupby("slide")["slide_label"].first()).fillna("")
+        other = (table["slide_label"] != "") & (table["slide_label"] != labels)
+        refuse(table, other, source, "slide_label", "differs from an earlier row of that slide.")
+        table = table.assign(slide_label=labels.astype(object))
+        keep |= labels != ""
+    if "slide" in table:
+        keep |= table["slide"].isin(table.loc[keep, "slide"]) & (table["slide"] != "")
+        if (table["label"] != "").any() and (context := (keep & (table["label"] == "")).sum()):
+            notes.append(
+                f"Patches with no label, which are predicted but not trained on or scored: {context:,}."
+            )
+    if not keep.any():
+        raise InputError(f"{source}: no row has a label.")
+    if not keep.all():
+        notes.append(f"Left out {count((~keep).sum(), 'row')} with no label.")
+        tested = table["split"].map(split_of) == "test" if "split" in table else None
+        if tested is not None and tested.any() and not tested[keep].any():
+            notes.append("The test split has no labels, so it cannot be scored.")
+    return table[keep].copy()
+
+
+def _with_files(table: pd.DataFrame, source: str, root: Path | None) -> pd.DataFrame:
+    refuse(table, table["path"] == "", source, "path", "is empty.")
+    paths, ids = locate(table["path"], root)
+    full = pd.Series(paths, index=table.index, dtype=object)
+    why = f"is no file. Relative paths start at {os.path.abspath(root or '.')}."
+    refuse(table, ~full.map(os.path.isfile).astype(bool), source, "path", why)
+    refuse(table, full.duplicated(), source, "path", "is listed twice. Keep one row.")
+    return table.assign(path=full, id=pd.Series(ids, index=table.index, dtype=object))
+
+
+def _check_classes(samples: Samples) -> None:
+    classes = max(samples.classes, samples.slide_classes, key=len)
+    if len(classes) < 2:
+        raise InputError(f"{samples.source}: the only class is {some(classes)!r}. At least two are needed.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{samples.source}: {len(classes):,} classes is over the limit of {MAX_CLASSES:,}.")

@@ -1,0 +1,149 @@
+"""From a table of slides to the table of their patches."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from histozoo.api.contracts import Array
+from histozoo.api.errors import InputError, count, some
+from histozoo.api.tiling import Tiling
+from histozoo.data.cells import locate, refuse
+from histozoo.data.slides.grid import Grid, lay_grid
+from histozoo.data.slides.lesions import choose_lesions, class_outside, covered
+from histozoo.data.slides.outlines import Outline, read_outlines
+from histozoo.data.slides.pictures import Canvas, preview
+from histozoo.data.slides.tissue import find_tissue
+
+
+@dataclass(frozen=True)
+class Tiled:
+    grid: Grid
+    canvas: Canvas
+    preview: bytes
+    lesion: Any
+    """A shapely area, or None."""
+    cells: Array
+    corners: Array
+
+
+def tile_cohort(
+    table: pd.DataFrame,
+    source: str,
+    root: Path | None,
+    tiling: Tiling,
+    each: Callable[..., Any],
+    notes: list[str],
+) -> tuple[pd.DataFrame, dict[str, Tiled], str | None]:
+    """The patches, the slides by id, and the class of tissue outside the outlines."""
+    if "mpp" in table:
+        refuse(
+            table.astype({"mpp": str}),
+            (table["mpp"] < 0.01) | (table["mpp"] > 100),
+            source,
+            "mpp",
+            "is no slide's µm/px.",
+        )
+    table = table.assign(label=table["slide_label"]) if "slide_label" in table else table
+    table = table[table["label"] != ""].sort_values("id")
+    files = table.get("annotation", pd.Series("", table.index, object))
+    paths = [
+        given and path
+        for given, path in zip(files, locate(files.mask(files == "", "."), root)[0], strict=True)
+    ]
+    rows = {row["id"]: row for row in table.assign(annotation=paths).to_dict("records")}
+    labels = {slide: row["label"] for slide, row in rows.items()}
+
+    opened = _for_each(rows, lambda row: _open(row, tiling), each)
+    lesions = choose_lesions(
+        {slide: own for slide, (_, own) in opened.items()}, labels, tiling.outlines, notes
+    )
+    background = class_outside(labels, lesions) if any(paths) else None
+    slides = _for_each(rows, lambda row: _tile(opened[row["id"]][0], lesions.get(row["id"]), tiling), each)
+
+    if blank := [slide for slide in slides if not len(slides[slide].cells)]:
+        if len(blank) == len(slides):
+            raise InputError(f"{source}: no tissue was found on any slide. To read them whole: --tissue all.")
+        notes.append(f"Left out {count(len(blank), 'slide')} with no tissue: {some(blank)}.")
+    if overruled := [slide for slide, (grid, _) in opened.items() if _is_overruled(grid)]:
+        notes.append(f"The mpp column overrules the scale that the file states for {some(overruled, 3)}.")
+    parts = each(
+        lambda slide: _patches(rows[slide], slides[slide], background, tiling),
+        [s for s in slides if s not in blank],
+    )
+    patches = pd.concat(list(parts), ignore_index=True)
+    texts = patches.columns.difference(["x", "y", "mpp", "column", "row"])
+    return patches.astype(dict.fromkeys(texts, object)).dropna(axis=1, how="all"), slides, background
+
+
+def _for_each(rows: dict[str, Any], work: Callable[[Any], Any], each: Callable[..., Any]) -> dict[str, Any]:
+    """Every slide that fails is named, not only the first."""
+
+    def attempt(row: dict[str, Any]) -> Any:
+        try:
+            return work(row)
+        except InputError as error:
+            return error
+
+    found = dict(zip(rows, each(attempt, list(rows.values())), strict=True))
+    if faults := [
+        f"{slide}: {str(own).rstrip('.')}." for slide, own in found.items() if isinstance(own, InputError)
+    ]:
+        listed = some(faults, 20, "\n  ")
+        raise InputError(f"Cannot use {len(faults):,} of the slides. Mend or remove:\n  {listed}")
+    return found
+
+
+def _open(row: dict[str, Any], tiling: Tiling) -> tuple[Grid, list[Outline]]:
+    grid = lay_grid(row["path"], tiling, None if pd.isna(row.get("mpp")) else row["mpp"])
+    if not row["annotation"]:
+        return grid, []
+    outlines = read_outlines(row["annotation"], grid.slide.size, grid.slide.bounds)
+    left, top, width, height = grid.slide.bounds
+    areas = np.array([each.area for each in outlines])
+    inside = shapely.intersects(areas, shapely.box(left, top, left + width, top + height)) if outlines else []
+    if outlines and shapely.area(areas[inside]).sum() < shapely.area(areas).sum() / 2:
+        name = os.path.basename(row["annotation"])
+        raise InputError(f"the outlines in {name} lie outside it. Were they drawn on another slide or scale?")
+    return grid, outlines
+
+
+def _is_overruled(grid: Grid) -> bool:
+    slide = grid.slide
+    if not (grid.slide_mpp and slide.stated_mpp and 0.05 <= slide.stated_mpp[0] <= slide.coarsest_mpp):
+        return False
+    return abs(grid.slide_mpp[0] / slide.stated_mpp[0] - 1) > 0.05
+
+
+def _tile(grid: Grid, lesion: Any, tiling: Tiling) -> Tiled:
+    tissue = find_tissue(grid, tiling)
+    canvas = Canvas.of(tissue.overview)
+    return Tiled(grid, canvas, preview(canvas, grid, tissue, lesion), lesion, tissue.cells, tissue.corners)
+
+
+def _patches(row: dict[str, Any], slide: Tiled, background: str | None, tiling: Tiling) -> pd.DataFrame:
+    labels = np.full(len(slide.cells), background or "", dtype=object)
+    if slide.lesion is not None:
+        shares = covered(slide.lesion, slide.corners, slide.grid.extent)
+        labels[shares > 1e-9] = ""
+        labels[shares > tiling.cover + 1e-9] = row["label"]
+    known = {name: row[name] for name in ("path", "split", "fold", "group", "site") if name in row}
+    return pd.DataFrame(
+        {
+            "id": [f"{row['id']}@{x},{y}" for x, y in slide.corners.tolist()],
+            "label": labels,
+            "slide": row["id"],
+            "slide_label": row["label"],
+            **known,
+            "x": slide.corners[:, 0],
+            "y": slide.corners[:, 1],
+            "column": slide.cells[:, 0],
+            "row": slide.cells[:, 1],
+            "mpp": slide.grid.mpp,
+        }
+    )

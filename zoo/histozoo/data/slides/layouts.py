@@ -1,0 +1,157 @@
+"""Folders of slides as a table: class folders, and the layouts of CAMELYON16 and AMC."""
+
+import csv
+import os
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from histozoo.api.errors import InputError, count, some
+from histozoo.data.columns import split_of
+from histozoo.data.images import SUFFIXES
+from histozoo.data.slides.kinds import MASKS, OUTLINES, SLIDES, any_slides, is_slide
+from histozoo.data.walk import Parts
+
+_FOR_OUTLINES = re.compile(r"(.*[ _-])?(masks?|annotations?|outlines?|xmls?|geojsons?)", re.IGNORECASE)
+_FOR_OTHERS = re.compile(r"background_tissue|thumbnails?|previews?", re.IGNORECASE)
+_FOR_SLIDES = re.compile(r"images?|slides?|wsis?", re.IGNORECASE)
+_TAIL = re.compile(r"[ _-](mask|annotations?)$", re.IGNORECASE)
+_CAMELYON = re.compile(r"(normal|tumor|test)_\d+", re.IGNORECASE)
+
+
+def find_slides(root: Path, files: Sequence[Parts], expected: bool, certain: bool = False) -> list[Parts]:
+    """Empty if the folder holds patches. If `certain`, it does not."""
+    mirax = {(*parts[:-1], parts[-1][:-5]) for parts in files if parts[-1].lower().endswith(".mrxs")}
+    files = [
+        parts
+        for parts in files
+        if parts[:-1] not in mirax
+        and not _is_outline(parts)
+        and not any(map(_FOR_OTHERS.fullmatch, parts[:-1]))
+    ]
+    slides = [parts for parts in files if parts[-1].lower().endswith(SLIDES)]
+    images = [parts for parts in files if parts[-1].lower().endswith(SUFFIXES)]
+    tiffs = [parts for parts in images if parts[-1].lower().endswith((".tif", ".tiff"))]
+    if slides and 4 * len(slides) >= len(images) - len(tiffs):  # the other pictures are thumbnails or masks
+        slides += [parts for parts in tiffs if is_slide(str(root.joinpath(*parts)), True)]
+        return _one_a_series(root, sorted(slides))
+    for kind in (tiffs, images):
+        if 4 * len(kind) >= len(images) and any_slides(
+            [os.path.join(root, *each) for each in kind], expected
+        ):
+            return kind
+    return images if certain else []
+
+
+def list_slides(
+    root: Path, slides: Sequence[Parts], files: Sequence[Parts], notes: list[str]
+) -> list[dict[str, str]]:
+    """`path`, `label`, `split` and `annotation`, each empty if unknown."""
+    listed, outlines = _reference(root, files), _outline_files(root, files, set(slides))
+    shared = {name for name in slides[0][:-1] if all(name in parts for parts in slides)}
+    rows = []
+    for parts in slides:
+        stem = _stem(parts[-1])
+        split = next(filter(None, map(split_of, parts[:-1])), "")
+        label = next((name for name in _telling(parts) if name not in shared and not split_of(name)), "")
+        if camelyon := _CAMELYON.fullmatch(stem):
+            is_test = camelyon[1] == "test"
+            label = listed.get(stem, "") if is_test else camelyon[1]
+            split = split or ("test" if is_test else "train")
+        own = _best_match(parts, outlines.get(stem, []), root)
+        rows.append({"path": "/".join(parts), "label": label, "split": split, "annotation": "/".join(own)})
+    if not any(row["label"] for row in rows):
+        raise InputError(
+            f"{root}: the slides have no labels. Put them in one folder a class, "
+            "or pass a table of path and label."
+        )
+    if not {row["split"] for row in rows if row["label"]} - {"train", ""}:
+        rows = [row | {"split": ""} for row in rows]
+    used = {row["annotation"] for row in rows}
+    if spare := [
+        own[0] for own in outlines.values() if _is_outline(own[0]) and not used & set(map("/".join, own))
+    ]:
+        notes.append(
+            f"{count(len(spare), 'annotation file')} without a slide: {some(map('/'.join, spare), 3)}."
+        )
+    return rows
+
+
+def _is_outline(parts: Parts) -> bool:
+    return any(map(_FOR_OUTLINES.fullmatch, parts[:-1])) or bool(_TAIL.search(Path(parts[-1]).stem))
+
+
+def _stem(name: str) -> str:
+    stem = _TAIL.sub("", Path(name).stem).casefold()
+    return Path(stem).stem if stem.endswith((*SLIDES, *SUFFIXES, ".ome")) else stem  # as in a.svs.geojson
+
+
+def _telling(parts: Parts) -> list[str]:
+    """The folders that name a class or a split."""
+    return [
+        name
+        for name in parts[:-1]
+        if not (_FOR_SLIDES.fullmatch(name) or _FOR_OUTLINES.fullmatch(Path(name).stem))
+    ]
+
+
+def _outline_files(root: Path, files: Sequence[Parts], slides: set[Parts]) -> dict[str, list[Parts]]:
+    files = list(files)
+    for parts in [parts for parts in files if parts[-1].lower().endswith("annotations.zip")]:
+        try:
+            with zipfile.ZipFile(root.joinpath(*parts)) as archive:
+                files += [(*parts, *name.split("/")) for name in archive.namelist() if "__MACOSX" not in name]
+        except zipfile.BadZipFile:
+            raise InputError(f"{root.joinpath(*parts)} is damaged. Download it again.") from None
+    found: dict[str, list[Parts]] = {}
+    for parts in files:
+        name = parts[-1].lower()
+        # Beside a slide, a picture of its name is as likely a thumbnail, and a .json the scanner's log.
+        if parts not in slides and name.endswith((*OUTLINES, *MASKS) if _is_outline(parts) else OUTLINES[:2]):
+            found.setdefault(_stem(name), []).append(parts)
+    return found
+
+
+def _best_match(slide: Parts, candidates: Sequence[Parts], root: Path) -> Parts:
+    """Of one name, in the slide's own class and split folders. Drawn outlines go before a mask of them."""
+    own = [
+        parts
+        for parts in candidates
+        if set(_telling(parts)) <= set(slide) or _CAMELYON.fullmatch(_stem(slide[-1]))
+    ]
+
+    def fit(parts: Parts) -> tuple[int, bool, bool]:
+        is_packed = any(name.endswith(".zip") for name in parts)
+        return len(set(_telling(parts)) & set(slide)), parts[-1].lower().endswith(OUTLINES), not is_packed
+
+    best = [parts for parts in own if fit(parts) == max(map(fit, own))]
+    if len(best) > 1:
+        raise InputError(f"{root}: {some(map('/'.join, best))} could each outline {slide[-1]}. Keep one.")
+    return best[0] if best else ()
+
+
+def _reference(root: Path, files: Sequence[Parts]) -> dict[str, str]:
+    """The labels of CAMELYON16's test slides: a name and a class a line, with or without a header."""
+    tables = (root.joinpath(*parts) for parts in files if parts[-1].lower() == "reference.csv")
+    lines = (line for table in tables for line in table.read_text("utf-8-sig", "replace").splitlines())
+    return {
+        _stem(cells[0].strip()): cells[1].strip().lower() for cells in csv.reader(lines) if len(cells) > 1
+    }
+
+
+def _one_a_series(root: Path, slides: list[Parts]) -> list[Parts]:
+    """A DICOM slide is a file for each level, and any of them opens the whole."""
+    import openslide
+
+    found: dict[object, Parts] = {}
+    for parts in slides:
+        key: object = parts
+        if parts[-1].lower().endswith(".dcm"):
+            try:
+                with openslide.OpenSlide(root.joinpath(*parts)) as slide:
+                    key = parts[:-1], slide.properties["dicom.SeriesInstanceUID"]
+            except (openslide.OpenSlideError, KeyError):
+                pass  # it is reported when it is read
+        found.setdefault(key, parts)
+    return list(found.values())

@@ -1,0 +1,133 @@
+"""From outlines to lesions, and from lesions to the labels of patches. What is unclear is refused."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import shapely
+
+from histozoo.api.contracts import Array
+from histozoo.api.errors import InputError, some
+from histozoo.data.background import is_background
+from histozoo.data.slides.outlines import Outline
+
+# `_0`, `_1` and `_2` are CAMELYON16's groups.
+_LESION = re.compile(
+    r"_[01]|tumou?rs?|(micro|macro)?metasta.*|itc|cancer|carcinoma|lesion|malignant|positive"
+)
+_HOLE = re.compile(r"_2|exclu.*|holes?|ignore\*?")
+_OTHER = re.compile(r"stroma|necrosis|immune cells|fat|adipose|other|tissue|region\*?|roi|art[ei]facts?")
+
+
+def choose_lesions(
+    outlines: Mapping[str, Sequence[Outline]],
+    labels: Mapping[str, str],
+    wanted: Sequence[str],
+    notes: list[str],
+) -> dict[str, Any]:
+    """Each slide's lesion, where it has one. `wanted` are the names that the user says mark it."""
+    chosen = {name.casefold() for name in wanted}
+    classes = {label.casefold() for label in labels.values()}
+
+    def role(name: str) -> str:
+        name = name.strip().casefold()
+        if name in chosen or (not name and "unnamed" in chosen):
+            return "lesion"
+        if _HOLE.fullmatch(name) or (is_background(name) and not name.isdigit()):
+            return "hole"
+        if chosen or _OTHER.fullmatch(name):
+            return "other"
+        is_class = name in classes and not name.isdigit()
+        return "lesion" if not name or is_class or _LESION.fullmatch(name) else "unknown"
+
+    def name_of(outline: Outline) -> str:
+        """A title counts only if it is a word that means something here."""
+        title = outline.title.strip()
+        means = (
+            title.casefold() in chosen
+            or (title and role(title) in ("hole", "lesion"))
+            or _OTHER.fullmatch(title.casefold())
+        )
+        return (
+            title
+            if means and (not outline.name or outline.name.lower().startswith("layer"))
+            else outline.name
+        )
+
+    where = {name_of(each): slide for slide, own in reversed([*outlines.items()]) for each in own}
+    roles = {name: role(name) for name in sorted(where)}
+    listed = some((name or "unnamed" for name in roles), 12)
+    if absent := [
+        name for name in wanted if name.casefold() not in {(each or "unnamed").casefold() for each in roles}
+    ]:
+        raise InputError(f"--outlines {some(absent)}: no outline has that name. They are named: {listed}.")
+    unknown = [name for name in roles if roles[name] == "unknown"]
+    if unknown and (len({name.casefold() for name in unknown}) > 1 or "lesion" in roles.values()):
+        raise InputError(
+            f"It is unclear whether {unknown[0]!r}, in the outlines of {where[unknown[0]]}, marks a lesion. "
+            f"List the names that do, as --outlines a,b. The outlines are named: {listed}."
+        )
+    roles |= dict.fromkeys(unknown, "lesion")
+    marking, cut = (
+        [name or "unnamed" for name in roles if (roles[name] == "lesion") == kind] for kind in (True, False)
+    )
+    if marking and (cut or unknown):
+        others = f"; cut out of them: {some(cut, 8)}" if cut else ""
+        notes.append(f"Outlines that mark lesions: {some(marking, 8)}{others}.")
+    found = {
+        slide: _lesion([(each.area, roles[name_of(each)]) for each in own]) for slide, own in outlines.items()
+    }
+    return {slide: lesion for slide, lesion in found.items() if lesion.area > 0}
+
+
+def _lesion(areas: Sequence[tuple[Any, str]]) -> Any:
+    """Other tissue inside a lesion is cut out of it. A lesion inside other tissue, or a hole, stays."""
+    cuts = [(area, role) for area, role in areas if role != "lesion"]
+    tree, parts = shapely.STRtree([area for area, _ in cuts]), []
+    for lesion in (area for area, role in areas if role == "lesion"):
+        near = (cuts[at] for at in tree.query(lesion))
+        own = [
+            area
+            for area, role in near
+            if area.area <= lesion.area or (role == "hole" and not area.contains(lesion))
+        ]
+        parts.append(lesion - shapely.union_all(own))
+    return shapely.union_all(parts)
+
+
+def class_outside(labels: Mapping[str, str], lesions: Mapping[str, Any]) -> str:
+    """The class of tissue outside the outlines: that of the slides which have none."""
+    bare = sorted({label for slide, label in labels.items() if slide not in lesions})
+    known = sorted({label for label in labels.values() if is_background(label)})
+    marked = {labels[slide] for slide in lesions}
+    unmarked = [label for label in bare if label not in marked]
+    background = next(iter([label for label in known if label in bare] or known or unmarked), "normal")
+    if len(unmarked) > 1 and not known:
+        raise InputError(
+            f"The slides labelled {some(map(repr, unmarked))} have no outlines. If one of these is tissue "
+            "without a lesion, name it 'normal'. Outline the others, or remove the annotations altogether."
+        )
+    if lacking := [slide for slide, label in labels.items() if label != background and slide not in lesions]:
+        raise InputError(
+            f"No lesion is outlined on {some(lacking)} ({labels[lacking[0]]}), so all of it would count as "
+            f"{background}. Outline it, leave it out, or remove all outlines to learn from slide labels."
+        )
+    if odd := [slide for slide in lesions if labels[slide] == background]:
+        raise InputError(
+            f"{some(odd)} is labelled {background!r}, yet has a lesion outlined. Mend the label, "
+            "or list the names that mark lesions, as --outlines a,b."
+        )
+    return background
+
+
+def covered(lesion: Any, corners: Array, extent: tuple[float, float]) -> Array:
+    """The share of each patch that lies in the lesion."""
+    boxes, shares = shapely.box(*corners.T, *(corners + extent).T), np.zeros(len(corners))
+    parts = shapely.get_parts(lesion)
+    shapely.prepare(parts)
+    part, box = shapely.STRtree(boxes).query(parts, "intersects")
+    areas, partly = shapely.area(boxes[box]), ~shapely.contains(parts[part], boxes[box])
+    areas[partly] = shapely.area(shapely.intersection(parts[part[partly]], boxes[box[partly]]))
+    np.add.at(shares, box, areas / np.prod(extent))
+    return shares

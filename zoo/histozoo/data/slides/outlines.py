@@ -1,0 +1,161 @@
+"""ASAP XML, ImageScope XML, QuPath GeoJSON and masks, as named areas in a slide's own coordinates."""
+
+import json
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import shapely
+from shapely import affinity
+
+from histozoo.api.errors import InputError, describe
+from histozoo.data.slides.kinds import MASKS, OUTLINES
+from histozoo.data.slides.masks import read_mask
+
+MAX_BYTES = 500_000_000
+Bounds = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class Outline:
+    area: Any
+    name: str = ""
+    """Its class, group or layer. Empty if it has none."""
+    title: str = ""
+    """Free text, which may be a class or only a remark."""
+
+
+def read_outlines(path: str, size: tuple[int, int], bounds: Bounds) -> list[Outline]:
+    """Points, lines and rulers have no area, and are left out. `size` and `bounds` are the slide's."""
+    suffix = Path(path).suffix.lower()
+    try:
+        if suffix in MASKS:
+            found = [Outline(area, name) for name, area in read_mask(path, size, bounds).items()]
+        elif suffix == ".xml":
+            found = list(_from_xml(ElementTree.fromstring(_read(path))))
+        elif suffix in OUTLINES:
+            # QuPath counts from the corner of what was scanned, and OpenSlide from the file's.
+            features = _from_geojson(json.loads(_read(path)))
+            found = [replace(each, area=affinity.translate(each.area, *bounds[:2])) for each in features]
+        else:
+            raise InputError("no ASAP or ImageScope XML, GeoJSON or mask. Export it as one of these")
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file.") from None
+    except InputError as error:
+        raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}.") from None
+    except Exception as error:  # parsers and shapely have types of their own
+        raise InputError(f"{path}: cannot be read as outlines ({describe(error)}).") from None
+    return [each for each in found if each.area.area > 0]
+
+
+def to_qupath(area: Any, name: str, bounds: Bounds) -> dict[str, Any]:
+    """GeoJSON that QuPath opens in the right place."""
+    parts = shapely.get_parts(affinity.translate(area, -bounds[0], -bounds[1]))
+    about = {"objectType": "annotation", "classification": {"name": name}}
+    features = [
+        {"type": "Feature", "geometry": part.__geo_interface__, "properties": about} for part in parts
+    ]
+    return {"type": "FeatureCollection", "features": features}
+
+
+def _read(path: str) -> bytes:
+    """From a file, or from inside an archive, as CAMELYON16 ships them."""
+    archive = next((each for each in Path(path).parents if each.suffix == ".zip" and each.is_file()), None)
+    if not archive:
+        _check_size(Path(path).stat().st_size)
+        return Path(path).read_bytes()
+    with zipfile.ZipFile(archive) as file:
+        _check_size(file.getinfo(name := Path(path).relative_to(archive).as_posix()).file_size)
+        return file.read(name)
+
+
+def _check_size(n_bytes: int) -> None:
+    if n_bytes > MAX_BYTES:
+        raise InputError(f"over the limit of {MAX_BYTES // 10**6} MB for outlines")
+
+
+def _sound(area: Any) -> Any:
+    """A hand that crosses its own line still means the area within."""
+    if not np.isfinite(shapely.get_coordinates(area)).all():
+        raise InputError("a coordinate is not a number")
+    return shapely.make_valid(area, method="structure", keep_collapsed=False)
+
+
+def _polygon(points: list[list[float]]) -> Any:
+    return _sound(shapely.Polygon(points if len(points) > 2 else None))
+
+
+def _points(vertices: list[ElementTree.Element]) -> list[list[float]]:
+    """ASAP and ImageScope write the decimal comma of the computer that they run on."""
+    return [[float(vertex.attrib[axis].replace(",", ".")) for axis in "XY"] for vertex in vertices]
+
+
+def _from_xml(root: ElementTree.Element) -> Iterator[Outline]:
+    if root.tag == "ASAP_Annotations":
+        return _from_asap(root)
+    layers = root.findall("Annotation")
+    if root.tag == "Annotations" and len(root.findall("Annotation[Regions]")) == len(root):
+        return _from_imagescope(layers)
+    raise InputError(f"XML of an unknown kind (<{root.tag}>). Export it from ASAP, ImageScope or QuPath")
+
+
+def _from_asap(root: ElementTree.Element) -> Iterator[Outline]:
+    for each in root.iter("Annotation"):
+        if each.get("Type") not in ("Dot", "PointSet", "Measurement"):
+            vertices = sorted(each.iter("Coordinate"), key=lambda vertex: int(vertex.get("Order", 0)))
+            group = each.get("PartOfGroup", "None")
+            yield Outline(_polygon(_points(vertices)), "" if group == "None" else group, each.get("Name", ""))
+
+
+def _from_imagescope(layers: list[ElementTree.Element]) -> Iterator[Outline]:
+    # A layer of type 3 is an algorithm's result, which repeats the regions that it was run on.
+    drawn = {layer: list(_regions(layer)) for layer in layers if layer.get("Type") != "3"}
+    drawn = {layer: regions for layer, regions in drawn.items() if regions}
+    for layer, regions in drawn.items():
+        name = layer.get("Name") or (f"layer {layer.get('Id')}" if len(drawn) > 1 else "")
+        holes = [area for area, region in regions if region.get("NegativeROA") == "1"]
+        for area, region in regions:
+            if region.get("NegativeROA") != "1":
+                cuts = shapely.union_all([hole for hole in holes if not hole.contains(area)])
+                yield Outline(area - cuts, name, region.get("Text", ""))
+        if len(holes) == len(regions):  # a layer of holes alone is meant for the other layers
+            yield Outline(shapely.union_all(holes), "negative")
+
+
+def _regions(layer: ElementTree.Element) -> Iterator[tuple[Any, ElementTree.Element]]:
+    for region in layer.iter("Region"):
+        points, kind = _points(list(region.iter("Vertex"))), region.get("Type", "0")
+        if kind in ("1", "2") and len(points) == 2:  # a rectangle or an ellipse, by opposite corners
+            middle, half = np.mean(points, axis=0), abs(np.subtract(points[0], points[1])) / 2
+            unit = shapely.box(-1, -1, 1, 1) if kind == "1" else shapely.Point(0, 0).buffer(1, quad_segs=64)
+            yield affinity.affine_transform(unit, [half[0], 0, 0, half[1], *middle]), region
+        elif kind in ("0", "1", "2"):
+            yield _polygon(points), region
+
+
+def _from_geojson(tree: Any) -> Iterator[Outline]:
+    if isinstance(tree, list):
+        for each in tree:
+            yield from _from_geojson(each)
+    elif not isinstance(tree, dict) or not tree.keys() & {
+        "features",
+        "geometry",
+        "geometries",
+        "coordinates",
+    }:
+        raise InputError("JSON, but not GeoJSON. Export the objects from QuPath as GeoJSON")
+    elif "features" in tree:
+        yield from _from_geojson(tree["features"])
+    elif geometry := tree.get("geometry", tree):
+        about = tree.get("properties") or {}
+        kind = about.get("objectType") or about.get("object_type") or tree.get("id")
+        if kind not in ("cell", "detection", "PathCellObject", "PathDetectionObject", "tmaCore"):
+            own = about.get("classification") or {}
+            name = own if isinstance(own, str) else own.get("name") or ": ".join(own.get("names", []))
+            parts = shapely.get_parts(shapely.get_parts(shapely.geometry.shape(geometry)))
+            area = shapely.union_all([_sound(part) for part in parts if part.geom_type == "Polygon"])
+            yield Outline(area, name, str(about.get("name") or ""))

@@ -1,0 +1,150 @@
+"""The tiles or strips of a TIFF, decoded directly.
+
+This reads what OpenSlide refuses, such as OME-TIFF. On the JPEG tiles that both can read, it gives
+OpenSlide's pixels in a third of the time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import PIL.Image
+import simplejpeg
+import tifffile
+
+from histozoo.api.contracts import Array, Image
+from histozoo.api.errors import InputError
+from histozoo.data.images import MAX_PIXELS, to_rgb
+
+_JPEG, _GREY, _RGB, _PALETTE, _YCBCR = 7, 1, 2, 3, 6
+# Aperio stores RGB in JPEG tiles that do not say so. This marker does.
+_ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+_MICRONS = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_MICRONS_BY_TAG = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}
+
+
+@dataclass(frozen=True)
+class TiffLevel:
+    path: str
+    pages: Sequence[Any]
+    """One, or one for each of red, green and blue."""
+
+    def __post_init__(self) -> None:
+        if self.block_px[0] * self.block_px[1] > MAX_PIXELS:
+            raise InputError(f"one strip of over {MAX_PIXELS:,} pixels. Save it as a tiled TIFF")
+        _ = self.page.decode  # built on first use, from the file, which is closed by then
+
+    @property
+    def page(self) -> Any:
+        return self.pages[0].keyframe
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.page.imagewidth, self.page.imagelength
+
+    @property
+    def block_px(self) -> tuple[int, int]:
+        page = self.page
+        return (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
+
+    @property
+    def is_colour_jpeg(self) -> bool:
+        page = self.page
+        is_colour = page.photometric in (_RGB, _YCBCR) and page.shaped[-1] == 3 and page.bitspersample == 8
+        return is_colour and page.compression == _JPEG
+
+    def values(self, column: int, row: int) -> Array | None:
+        """One block as stored: (height, width, channels)."""
+        (width, height), (across, down) = self.size, self.block_px
+        n_columns, n_rows = -(-width // across), -(-height // down)
+        if not (0 <= column < n_columns and 0 <= row < n_rows):
+            return None
+        numbers = [(plane * n_rows + row) * n_columns + column for plane in range(self.page.shaped[0])]
+        parts = [self._segment(page, number) for page in self.pages for number in numbers]
+        if any(part is None for part in parts):
+            return None
+        block = np.concatenate(parts, axis=2) if parts[1:] else parts[0]
+        return block[: height - row * down, : width - column * across]
+
+    def pixels(self, column: int, row: int) -> Image | None:
+        if (block := self.values(column, row)) is None:
+            return None
+        if self.page.photometric == _PALETTE:
+            block = self.page.colormap.T[block[..., 0]]
+        if block.dtype == np.uint16:
+            block = (block >> 8).astype(np.uint8)
+        if block.shape[2] == 3:
+            return block
+        return to_rgb(PIL.Image.fromarray(block[..., 0] if block.shape[2] == 1 else block))
+
+    def _segment(self, page: Any, number: int) -> Any:
+        if not (length := page.databytecounts[number]):
+            return None
+        with open(self.path, "rb", buffering=0) as file:  # so that hundreds of slides hold no descriptors
+            file.seek(page.dataoffsets[number])
+            data = file.read(length)
+        if not self.is_colour_jpeg:
+            return self.page.decode(data, number, jpegtables=page.jpegtables)[0][0]
+        # tifffile's decoder would return a corrupt tile as grey or noise, without a word.
+        start = data[:2] + _ADOBE_RGB * (self.page.photometric == _RGB) + (page.jpegtables or b"")[2:-2]
+        return simplejpeg.decode_jpeg(start + data[2:], strict=True)
+
+
+def is_tiff(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+def read_levels(path: str) -> tuple[list[TiffLevel], tuple[float, float] | None]:
+    """The pyramid of the largest image in the file, and the µm/px that the file states."""
+    with tifffile.TiffFile(path) as file:
+        at, series = max(enumerate(file.series), key=lambda pair: pair[1].size)
+        sizes = dict(zip(series.axes, series.shape, strict=True))
+        if len(series.pages) != 1 and sizes.get("C") != len(series.pages):
+            raise InputError("a stack of several pages or focal planes. Save one of them as an RGB image")
+        if any(page is None or page.parent is not file for page in series.pages):
+            raise InputError("its pixels lie in other files. Save it as one file")
+        levels = [TiffLevel(path, list(level.pages)) for level in series.levels]
+        if not file.is_ome:
+            return levels, _mpp_by_tag(levels[0].page)
+        about = ElementTree.fromstring(file.ome_metadata or "").findall("{*}Image/{*}Pixels")[at]
+    if "PhysicalSizeX" not in about.attrib:
+        return levels, _mpp_by_tag(levels[0].page)
+    x, y = (
+        float(about.get(f"PhysicalSize{axis}", about.attrib["PhysicalSizeX"]))
+        * _MICRONS.get(about.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+        for axis in "XY"
+    )
+    return levels, (x, y)
+
+
+def check_brightfield(level: TiffLevel) -> None:
+    page, channels = level.page, len(level.pages) * level.page.samplesperpixel
+    if page.dtype not in (np.uint8, np.uint16) or page.bitspersample not in (8, 16):
+        raise InputError("its pixels have no known range. Save it as 8 or 16 bits, unsigned")
+    is_known = page.photometric in (_GREY, _RGB, _PALETTE) or page.compression == _JPEG
+    if not is_known or channels not in ((3, 4) if page.photometric == _RGB else (1, 3)):
+        raise InputError(f"its {channels} channels are not red, green and blue. Save it as an RGB image")
+
+
+def jpeg_levels(path: str) -> dict[tuple[int, int], TiffLevel]:
+    """By size: the pages that are made of JPEG tiles."""
+    with tifffile.TiffFile(path) as file:
+        levels = [TiffLevel(path, [page]) for page in file.pages if page.keyframe.is_tiled]
+    return {level.size: level for level in reversed(levels) if level.is_colour_jpeg}
+
+
+def _mpp_by_tag(page: Any) -> tuple[float, float] | None:
+    microns = _MICRONS_BY_TAG.get(page.resolutionunit)
+    if not microns or "XResolution" not in page.tags or not all(page.resolution):
+        return None
+    return microns / page.resolution[0], microns / page.resolution[1]
+
+
+def needs_tifffile(path: str) -> bool:
+    """OpenSlide opens some of these, but misses their scale, their pyramid, or all channels but one."""
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        return bool(file.is_ome or page.subifds or page.bitspersample != 8 or page.samplesperpixel == 4)

@@ -1,0 +1,28 @@
+"""The files under a folder, without what operating systems leave there."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_DEBRIS = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"}
+
+Parts = tuple[str, ...]
+
+
+def list_files(root: Path, skip: Path | None = None) -> list[Parts]:
+    """In sorted order. `skip` is a folder of ours that may lie inside `root`."""
+    return list(_walk(root, (), {os.path.realpath(skip)} - {os.path.realpath(root)} if skip else set()))
+
+
+def _walk(folder: Path, parts: Parts, above: set[str]) -> Iterator[Parts]:
+    """Follows links, but not back into a folder that it is already in."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(".") or entry.name.lower() in _DEBRIS:
+            continue
+        if entry.is_dir():
+            yield from _walk(Path(entry.path), (*parts, entry.name), above | {real})
+        else:
+            yield (*parts, entry.name)

@@ -1,0 +1,62 @@
+"""Checks on what `run` and `embed` are given, by the command line or from Python."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from histozoo.api.errors import InputError, suggest
+
+Names = str | Sequence[str]
+Numbers = str | float | Sequence[float]
+MAX_DRAWS = 1000
+
+
+def texts(names: Any) -> list[str]:
+    return [str(names)] if names and isinstance(names, str | os.PathLike) else list(map(str, names))
+
+
+def listed(names: Names) -> list[str]:
+    """A list, or a text with commas."""
+    return [name.strip() for name in names.split(",")] if names and isinstance(names, str) else texts(names)
+
+
+def check_choices(**choices: tuple[str, Any]) -> None:
+    for name, (value, allowed) in choices.items():
+        if value not in get_args(allowed):
+            raise InputError(f"There is no {name} {value!r}. {suggest(str(value), get_args(allowed))}")
+
+
+def check_whole(name: str, value: Any, least: int, most: int) -> None:
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most}.")
+
+
+def check_out(out: Path) -> None:
+    """Before the work, not after it."""
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write results to {out}: {nearest} is not a writable folder.")
+
+
+def read_shares(fractions: Numbers, train_groups: Numbers) -> tuple[list[float], list[int]]:
+    shares, counts = _numbers("--fractions", fractions), _numbers("--train-groups", train_groups)
+    if shares and counts:
+        raise InputError("Give --fractions or --train-groups, not both.")
+    if not all(0 < share <= 1 for share in shares):
+        raise InputError(
+            "--fractions must lie above 0 and up to 1, as in 0.02,0.2,1. For counts, use --train-groups."
+        )
+    if not all(count >= 1 and count.is_integer() for count in counts):
+        raise InputError("--train-groups takes whole numbers, as in 3,6,12. For shares, use --fractions.")
+    return shares, list(map(int, counts))
+
+
+def _numbers(flag: str, given: Numbers) -> list[float]:
+    words = listed(given) if isinstance(given, str) else list(map(str, np.atleast_1d(given)))
+    try:
+        return [float(word[:-1]) / 100 if word.endswith("%") else float(word) for word in words]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers with commas between them, not {given!r}.") from None

@@ -1,0 +1,169 @@
+"""What `embed` is given, as slides and as sets of patches."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histozoo.api.contracts import Array, Image
+from histozoo.api.errors import InputError
+from histozoo.api.tiling import Tiling
+from histozoo.data.files import digest, file_digest, printable
+from histozoo.data.images import RULE_VERSION, SUFFIXES, read_image
+from histozoo.data.slides.grid import Grid, lay_grid
+from histozoo.data.slides.kinds import any_slides
+from histozoo.data.slides.layouts import find_slides
+from histozoo.data.slides.pictures import Canvas, preview
+from histozoo.data.slides.planes import Damaged
+from histozoo.data.slides.slide import files_of, stamp
+from histozoo.data.slides.tissue import find_tissue
+from histozoo.data.walk import list_files
+
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+
+
+@dataclass(frozen=True)
+class Listing:
+    count: int
+    read: Callable[[int], Image]
+    """Raises `Damaged` for a patch that is lost."""
+    name: Callable[[int], str]
+    patch_pixels: int
+    columns: dict[str, Array]
+    """To store beside the features."""
+    about: dict[str, Any] = field(default_factory=dict)
+    preview: bytes = b""
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    """As the user would know it."""
+    path: str
+    tiling: Tiling
+    mpp: float | None = None
+    patches: dict[str, str] | None = None
+    """Paths by id, if it is no slide."""
+    depth: int = 0
+    """How much of its path its file's name needs, to differ from the other inputs'."""
+
+    @cached_property
+    def files(self) -> list[str]:
+        if not os.path.exists(self.path):
+            raise InputError("no such file or folder")
+        return files_of(self.path) if self.patches is None else list(self.patches.values())
+
+    @cached_property
+    def stamp(self) -> str:
+        """Quick, and equal only if the files are."""
+        return digest([self.files, list(map(stamp, self.files))])
+
+    @cached_property
+    def content(self) -> str:
+        return digest([list(self.patches or ()), [file_digest(Path(path)) for path in self.files]])
+
+    def stems(self) -> list[str]:
+        """Names for its file, from the shortest: s, x__s, x__s.svs and so on."""
+        *folders, name = Path(self.path).parts[1:] or ("root",)
+        stem = name if os.path.isdir(self.path) else Path(name).stem.removesuffix(".ome")
+        tails = (
+            [*folders[len(folders) - n :], last] for n in range(len(folders) + 1) for last in (stem, name)
+        )
+        return list(dict.fromkeys("__".join(tail).lstrip(".") for tail in tails))[self.depth :]
+
+    @cached_property
+    def _grid(self) -> Grid:
+        _ = self.files
+        return lay_grid(self.path, self.tiling, self.mpp)
+
+    def settings(self) -> Any:
+        """All, beside its content, that decides which pixels are read."""
+        if self.patches is not None:
+            return RULE_VERSION
+        return [RULE_VERSION, vars(replace(self._grid, path="", stamp=())), self.tiling.tissue]
+
+    def list_patches(self, each: Callable[..., Any]) -> Listing:
+        if self.patches is not None:
+            ids, paths = np.array(list(self.patches), object), self.files
+            first = next((image for path in paths if (image := _try(path)) is not None), np.empty((224, 224)))
+            return Listing(
+                len(ids), lambda at: _read(paths[at]), ids.__getitem__, first.size // 3, {"ids": ids}
+            )
+        grid, tissue = self._grid, find_tissue(self._grid, self.tiling, each)
+        corners = tissue.corners
+        about = {
+            "patch_size": grid.patch_px,
+            "patch_size_level0": round(grid.extent[0]),
+            "stride_px": self.tiling.stride,
+        }
+        about |= {"mpp": grid.mpp, "slide_mpp": grid.slide_mpp} if grid.slide_mpp else {}  # type: ignore[dict-item]
+        return Listing(
+            len(corners),
+            lambda at: grid.read(*corners[at].tolist()),
+            lambda at: "({}, {})".format(*corners[at]),
+            grid.patch_px**2,
+            {"coords": corners},
+            about,
+            preview(Canvas.of(tissue.overview), grid, tissue),
+        )
+
+
+def find_inputs(names: Sequence[str], tiling: Tiling, expects_slides: bool, out: Path) -> list[Input]:
+    if not names:
+        raise InputError("Name at least one slide, folder or table.")
+    found = {each.path: each for name in names for each in _expand(name, tiling, expects_slides, out)}
+    inputs = list(found.values())
+    while True:
+        uses = Counter(each.stems()[0].casefold() for each in inputs)
+        clashing = [uses[each.stems()[0].casefold()] > 1 and len(each.stems()) > 1 for each in inputs]
+        if not any(clashing):
+            return inputs
+        inputs = [
+            replace(each, depth=each.depth + clash) for each, clash in zip(inputs, clashing, strict=True)
+        ]
+
+
+def _expand(name: str, tiling: Tiling, expects_slides: bool, out: Path) -> list[Input]:
+    path = Path(os.path.abspath(os.path.expanduser(name)))
+    if path.is_dir():
+        if os.path.exists(f"{path}.mrxs"):  # as `slides/*` lists it
+            return [Input(f"{name.rstrip('/')}.mrxs", f"{path}.mrxs", tiling)]
+        files = list_files(path, out)
+        if slides := find_slides(path, files, expected=True, certain=expects_slides):
+            return [Input(os.path.join(name, *parts), os.path.join(path, *parts), tiling) for parts in slides]
+        images = [parts for parts in files if parts[-1].lower().endswith(SUFFIXES)]
+        patches = {printable("/".join(parts)): os.path.join(path, *parts) for parts in images}
+        if not patches:
+            raise InputError(f"{name}: holds no slides or images.")
+        return [Input(name, str(path), tiling, patches=patches)]
+    if not (path.suffix.lower() in _TABLES and path.exists()):
+        return [Input(name, str(path), tiling)]
+
+    from histozoo.data.cells import clean_context, locate
+    from histozoo.data.tables import read_table
+
+    table = clean_context(read_table(path, [], labelled=False).filter(["path", "mpp"]), name, [])
+    paths, ids = locate(table["path"], path.parent)
+    if not (expects_slides or any_slides(paths, expected=True)):
+        return [Input(name, str(path), tiling, patches=dict(zip(ids, paths, strict=True)))]
+    scales = table["mpp"].fillna(0).tolist() if "mpp" in table else [0] * len(paths)
+    return [Input(own, full, tiling, mpp or None) for own, full, mpp in zip(ids, paths, scales, strict=True)]
+
+
+def _read(path: str) -> Image:
+    try:
+        return read_image(path)
+    except InputError as error:
+        raise Damaged(str(error)) from None
+
+
+def _try(path: str) -> Image | None:
+    try:
+        return _read(path)
+    except Damaged:
+        return None

@@ -1,0 +1,134 @@
+"""A row's pictures. They show the user's pixels, so they stay out of the leaderboard itself."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from histozoo.data.files import flat_name, write_bytes, write_text
+from histozoo.data.samples import Samples
+from histozoo.data.splits import Fold
+from histozoo.harness.chain import spaced
+from histozoo.harness.fitter import Fitter
+from histozoo.harness.plan import Row
+from histozoo.report.gallery import EXPLAINED, FOLDER, HEAT_MAPS, PREVIEWS
+
+if TYPE_CHECKING:
+    from histozoo.harness.cell import Outcome
+
+_SHOWN = 8
+
+
+def explanations(model: Any, fitter: Fitter, fold: Fold) -> bytes | None:
+    """The same test patches for every row, so that rows can be compared."""
+    from histozoo.data.slides.pictures import sheet, tinted
+
+    tested, background = fold.tested, fitter.task.samples.backgrounds["patch"]
+    shown = [at for at, name in enumerate(fitter.classes) if name != background][:_SHOWN]
+    by_class = [tested[fitter.labels[tested] == at] for at in shown]
+    rows = np.concatenate([own[spaced(len(own), _SHOWN // len(shown))] for own in by_class])
+    if not len(rows):
+        return None
+    patches, labels = fitter.patches.at(rows), fitter.labels[rows]
+    maps, chances = model.explain(patches, labels), model.predict_proba(patches)
+    pictures = [
+        (
+            tinted(patches.pixels(at), np.asarray(maps[at])),
+            f"{name}\n{fitter.classes[label]}: {chances[at][label]:.2f}",
+        )
+        for at, (name, label) in enumerate(zip(patches.table["id"], labels, strict=True))
+    ]
+    return sheet(pictures, "Grad-CAM for the true class, whose probability is given" + _mark(fitter.row))
+
+
+def write_previews(samples: Samples, out: Path) -> None:
+    for name, slide in samples.slides.items():
+        path = out / PREVIEWS / f"{flat_name(name)}.jpg"
+        if not path.exists() or path.read_bytes() != slide.preview:
+            write_bytes(path, slide.preview)
+
+
+def write_pictures(row: Row, outcome: Outcome, explained: bytes | None, folder: Path) -> None:
+    if explained:
+        write_bytes(folder / FOLDER / EXPLAINED, explained)
+    if row.task.samples.slides and (outcome.patches or outcome.attention):
+        _write_heat_maps(row, outcome, folder / FOLDER)
+
+
+def _mark(row: Row) -> str:
+    return ". Synthetic." if row.task.synthetic else "."
+
+
+def _first_draw(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables).query("draw == 0 and split != 'val'")
+
+
+def _confidence(table: pd.DataFrame, background: str | None) -> pd.Series:
+    """That there is a lesion. Without a background class: in the true class."""
+    if background is not None and f"p_{background}" in table:
+        return 1 - table[f"p_{background}"]
+    return pd.Series(
+        [line.get(f"p_{line['label']}", np.nan) for line in table.to_dict("records")], table.index
+    )
+
+
+def _write_heat_maps(row: Row, outcome: Outcome, folder: Path) -> None:
+    from histozoo.data.slides.pictures import heat_map, sheet, to_jpeg
+
+    samples, legend = row.task.samples, "Attention, as a share of the slide's highest"
+    if outcome.patches:
+        patches, legend = _first_draw(outcome.patches), "Confidence in a lesion"
+        patches = patches.assign(value=_confidence(patches, samples.backgrounds["patch"]))
+    else:
+        patches = pd.concat(outcome.attention)
+    by_slide = dict(list(patches.groupby("slide")))
+    captions = {name: samples.slide_labels[name] for name in by_slide}
+    if outcome.slides:
+        slides = _first_draw(outcome.slides)
+        for line, score in zip(
+            slides.itertuples(), _confidence(slides, samples.backgrounds["slide"]), strict=True
+        ):
+            captions[line.id] = f"{line.split}, {line.label}; slide score {score:.2f}"
+    shown, pictures = _chosen(samples, list(by_slide)), dict[str, Any]()
+    for name in by_slide if row.portion.is_whole else shown:
+        slide, own = samples.slides[name], by_slide[name]
+        corners, values = own[["x", "y"]].to_numpy(), own["value"].to_numpy()
+        picture = heat_map(slide.canvas, slide.grid, corners, values, slide.lesion)
+        pictures |= {name: picture} if name in shown else {}
+        if row.portion.is_whole:
+            write_bytes(folder / "slides" / f"{flat_name(name)}.jpg", to_jpeg(picture))
+        if row.portion.is_whole and outcome.patches:
+            found = _for_qupath(slide.grid, corners[values > 0.5])
+            write_text(folder / "slides" / f"{flat_name(name)}.geojson", json.dumps(found))
+    if shown:
+        legend += ". True outline in green" * bool(samples.outside) + _mark(row)
+        write_bytes(
+            folder / HEAT_MAPS,
+            sheet([(pictures[name], f"{name}\n{captions[name]}") for name in shown], legend),
+        )
+
+
+def _for_qupath(grid: Any, corners: Any) -> dict[str, Any]:
+    import shapely
+
+    from histozoo.data.slides.outlines import to_qupath
+
+    area = shapely.union_all(shapely.box(*corners.T, *(corners + grid.extent).T)).simplify(0)
+    return to_qupath(area, "predicted lesion", grid.slide.bounds)
+
+
+def _chosen(samples: Samples, names: list[str]) -> list[str]:
+    """Lesions from the smallest to the largest, and two slides without."""
+    sizes = {
+        name: getattr(samples.slides[name].lesion, "area", 0)
+        * (samples.slides[name].grid.slide_mpp or (1,))[0] ** 2
+        for name in names
+    }
+    clear = [name for name in names if samples.slide_labels[name] == samples.backgrounds["slide"]]
+    marked = sorted(set(names) - set(clear), key=lambda name: (sizes[name], name))
+    clear = [clear[at] for at in spaced(len(clear), max(2, _SHOWN - len(marked)))]
+    return [marked[at] for at in spaced(len(marked), _SHOWN - len(clear))] + clear

@@ -1,0 +1,130 @@
+"""A strategy's predictions, fold by fold. Rows that differ only in corrector or aggregator share them."""
+
+import logging
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histozoo.api.contracts import Array, Predictions
+from histozoo.api.errors import InputError, describe
+from histozoo.data.folds import inner_folds
+from histozoo.data.splits import Fold
+from histozoo.harness.fitter import Fitter
+from histozoo.harness.patches import Pixels
+from histozoo.harness.pictures import explanations
+from histozoo.harness.plan import Row
+from histozoo.harness.predictions import checked
+
+log = logging.getLogger("histozoo")
+_AT_ONCE = 50_000  # patches
+
+
+@dataclass
+class Inputs:
+    """A row's features and pixels, with what the features cost."""
+
+    pixels: Pixels
+    features: list[Array] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+    hardware: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Predicted:
+    parts: dict[str, Predictions]
+    """By split."""
+    details: dict[str, Any]
+    seconds: dict[str, float]
+
+
+def read_inputs(row: Row) -> Inputs:
+    inputs = Inputs(Pixels(row.task.samples, row.views))
+    jobs = [source.job for source in row.sources if source.job]
+    if stored := [job.store.read(job.keys(row.task.scan)) for job in jobs]:
+        own, shared = np.transpose([each.seconds.sum(axis=0) for each in stored])
+        inputs.seconds["features"] = float(own.sum() + shared.max())  # a+b decodes once
+        inputs.hardware = sorted({name for each in stored for name in each.hardware})
+    for use, each in zip(row.recipe.backbones, stored, strict=False):
+        inputs.features.append(each.values)
+        if not np.ptp(each.values[:, 0], axis=0).any():
+            inputs.notes.append(f"{use.record.name} is the same for every patch.")
+    return inputs
+
+
+class Predictor:
+    def __init__(self, row: Row, folder: Path, inputs: Inputs) -> None:
+        """`row` and `folder` are those of the first row to use it."""
+        self.row, self.inputs = row, inputs
+        self.fitter = Fitter(row, folder, inputs.features, inputs.pixels)
+        self.explained: bytes | None = None
+        """A picture of what the first model looks at."""
+        self._held_out: dict[tuple[str, int], Predicted] = {}
+        self._inner: dict[tuple[str, int], Predicted] = {}
+
+    def held_out(self, fold: Fold) -> Predicted:
+        if (key := (fold.name, fold.draw)) not in self._held_out:
+            model, seconds, details = None, {}, {"n_train": len(fold.train)}
+            if self.row.recipe.strategy:
+                began, earlier = time.perf_counter(), self.fitter.earlier_seconds
+                model, fitted = self.fitter.fit(fold)
+                seconds["fit"] = time.perf_counter() - began + self.fitter.earlier_seconds - earlier
+                details = {"n_train": len(self.fitter.learnt_from(fold.train))} | fitted
+            began = time.perf_counter()
+            parts = {split: self._predict(model, rows) for split, rows in fold.held_out.items()}
+            seconds["predict"] = time.perf_counter() - began
+            if hasattr(model, "explain") and not self._held_out and len(fold.tested):
+                self._explain(model, fold)
+            self._held_out[key] = Predicted(parts, details, seconds)
+        return self._held_out[key]
+
+    def out_of_fold(self, fold: Fold) -> Predicted:
+        """For the training patches, each by a model that did not train on it."""
+        if (key := (fold.name, fold.draw)) not in self._inner:
+            began, earlier = time.perf_counter(), self.fitter.earlier_seconds
+            part = self._by_inner_folds(fold)
+            seconds = time.perf_counter() - began + self.fitter.earlier_seconds - earlier
+            self._inner[key] = Predicted({"fit": part}, {}, {"fit": seconds})
+        return self._inner[key]
+
+    def _explain(self, model: Any, fold: Fold) -> None:
+        try:
+            self.explained = explanations(model, self.fitter, fold)
+        except Exception as error:  # a picture is not worth a trained row
+            log.debug("No Grad-CAM.", exc_info=True)
+            self.fitter.notes.append(f"it has no Grad-CAM picture ({describe(error)}).")
+
+    def _predict(self, model: Any, rows: Array) -> Predictions:
+        """With no model: the patches alone."""
+        table, blank = self.fitter.patches.at(rows).table, np.full(len(rows), "", dtype=object)
+        if model is None:
+            return Predictions(table, (), np.empty((len(rows), 0)), blank, blank)
+        classes, chosen, probabilities = self.fitter.classes, [], []
+        for start in range(0, len(rows), _AT_ONCE):
+            patches = self.fitter.patches.at(rows[start : start + _AT_ONCE])
+            own = checked(
+                model.predict_proba(patches), (len(patches), len(classes)), str(self.row.recipe.recipe)
+            )
+            chosen.append(model.predict(patches) if hasattr(model, "predict") else own.argmax(axis=1))
+            probabilities.append(own)
+        predicted = np.array(classes, dtype=object)[np.concatenate(chosen)]
+        return Predictions(table, classes, np.concatenate(probabilities), predicted, blank)
+
+    def _by_inner_folds(self, fold: Fold) -> Predictions:
+        rows, task, classes = fold.train, self.row.task, self.fitter.classes
+        whole = self._predict(None, rows)
+        if not self.row.recipe.strategy:
+            return whole
+        if not (inner := inner_folds(task.split.units[rows], self.fitter.labels[rows], task.seed)):
+            raise InputError(
+                "A fitted corrector or aggregator needs a val split, or more groups to train on."
+            )
+        probabilities, predicted = np.empty((len(rows), len(classes))), whole.predicted.copy()
+        for number, (fit, check) in enumerate(inner):
+            model, _ = self.fitter.fit(replace(fold, train=rows[fit]), inner=number)
+            part = self._predict(model, rows[check])
+            probabilities[check], predicted[check] = part.probabilities, part.predicted
+        return replace(whole, classes=classes, probabilities=probabilities, predicted=predicted)

@@ -1,0 +1,103 @@
+"""`--pretrain-data`: the in-domain start is trained once, for every row whose strategy asks for it."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from histozoo.api.errors import InputError
+from histozoo.api.recipe import Recipe, parse, shorthand
+from histozoo.data.portions import make_portions
+from histozoo.data.samples import Samples
+from histozoo.data.splits import make_split, without_test
+from histozoo.engine.scan import scan
+from histozoo.harness.lineage import exposure, seen_in
+from histozoo.harness.plan import Row
+from histozoo.harness.registry import Registry
+from histozoo.harness.resolve import Resolved, resolve
+from histozoo.harness.rows import execute_rows, plan_rows
+from histozoo.harness.task import Task
+from histozoo.report.board import Failure
+from histozoo.report.results import RESULT, is_finished, read_result
+from histozoo.training.saved import find_saved
+
+log = logging.getLogger("histozoo")
+IN_DOMAIN = "in-domain"
+FOLDER = "pretraining"
+
+
+def wants_start(recipe: Recipe) -> bool:
+    return any(IN_DOMAIN in step.options.values() for step in parse(recipe.strategy))
+
+
+def resolve_with(recipe: Recipe, registry: Registry, start: Path | None = None) -> Resolved:
+    """With the start's file in place of the word, or until there is one, without that option."""
+    if not wants_start(recipe):
+        return resolve(recipe, registry)
+    resolved = resolve(replace(recipe, strategy=_filled(recipe.strategy, start)), registry)
+    return replace(resolved, recipe=replace(resolved.recipe, strategy=recipe.strategy))
+
+
+def _filled(strategy: str, start: Path | None) -> str:
+    (step,) = parse(strategy)
+    options = {key: start if value == IN_DOMAIN else value for key, value in step.options.items()}
+    return shorthand(
+        {"name": step.name} | {key: value for key, value in options.items() if value is not None}
+    )
+
+
+def pretraining_task(main: Task, samples: Samples, name: Any) -> Task:
+    """`name` is the data as typed, or None for a phantom."""
+    if len(samples.classes) < 2:
+        raise InputError(
+            f"--pretrain-data {samples.source} needs outlines or labelled patches to learn from."
+        )
+    scanned = scan(samples)
+    samples = replace(scanned.samples, table=scanned.samples.table.drop(columns="fold", errors="ignore"))
+    split = without_test(make_split(samples, scanned.digests, "auto", main.seed, cross_validate=False))
+    task = replace(
+        main, scan=scanned, split=split, synthetic=name is None, settings=main.settings | {"data": name}
+    )
+    seen = seen_in(task, samples.table.index.to_numpy())
+    for fold in main.split.folds:
+        if shared := exposure(seen, main, fold):
+            raise InputError(
+                f"--pretrain-data {samples.source} holds {shared}, which this run tests on. Use other data."
+            )
+    return task
+
+
+def plan_starts(
+    task: Task,
+    recipes: Sequence[Recipe],
+    usual: Callable[[Recipe], Recipe],
+    registry: Registry,
+    failures: list[Failure],
+) -> dict[Recipe, Row]:
+    """A recipe's start has its backbone, transform and strategy, with that strategy's `usual` options."""
+    whole, rows = make_portions(task.samples, task.split, task.seed, [1], [], 1, {}), dict[Recipe, Row]()
+    for recipe in filter(wants_start, recipes):
+        (step,) = parse(usual(Recipe(strategy=parse(recipe.strategy)[0].name)).strategy)
+        options = {key: value for key, value in step.options.items() if key != "save" and value != IN_DOMAIN}
+        plain = Recipe(
+            recipe.backbone, recipe.transform, shorthand({"name": step.name} | options), recipe.head
+        )
+        for row in plan_rows(task, [resolve(plain, registry)], whole, {}, failures):
+            rows[recipe] = row
+    return rows
+
+
+def train_starts(rows: Sequence[Row], out: Path, failures: list[Failure]) -> None:
+    log.info("Training the in-domain start on %s.", rows[0].task.samples.source)
+    execute_rows(list({row.id: row for row in rows}.values()), out / FOLDER, failures)
+
+
+def finished_start(row: Row, out: Path) -> tuple[Path, dict[str, Any]] | None:
+    """Its model, and what the rows that use it record."""
+    if not is_finished(out / FOLDER, row.id):
+        return None
+    folder = out / FOLDER / "results" / row.id
+    result = read_result(folder / RESULT)
+    about = {"row": row.id, "data": result["data"]["name"], "n_train": result["fits"][0]["n_train"]}
+    return find_saved(folder)[0].path, about | {"seconds": round(sum(result["seconds"].values()), 1)}

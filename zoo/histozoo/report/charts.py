@@ -1,0 +1,167 @@
+"""Charts as coordinates, which the page draws in SVG."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import floor, log, log10
+
+import numpy as np
+
+from histozoo.report.efficiency import Curves
+from histozoo.report.lines import scored
+from histozoo.report.results import Result, trainings
+from histozoo.report.sections import Section
+from histozoo.report.tables import percent
+
+WIDTH = 300
+_QUANTITIES = {"loss": "Loss", "balanced_accuracy": "Balanced accuracy"}
+_MOST_LINES = 7  # the page has this many colours
+Point = tuple[float, float]
+Ticks = list[tuple[float, str]]
+
+
+@dataclass(frozen=True)
+class Line:
+    colour: int
+    points: Sequence[Point]
+    dots: Sequence[Point] = ()
+    bars: Sequence[tuple[float, float, float]] = ()
+    """Each an x, and the y of its two ends."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_title: str
+    height: int
+    x_ticks: Ticks
+    y_ticks: Ticks
+    lines: list[Line] = field(default_factory=list)
+    legend: list[str] = field(default_factory=list)
+    """By colour."""
+
+
+def training_charts(result: Result) -> list[Chart]:
+    runs = trainings(result)
+    return [_training(runs, quantity, title) for quantity, title in _QUANTITIES.items()] if runs else []
+
+
+def _training(runs: list[Result], quantity: str, title: str) -> Chart:
+    series = [
+        (run, colour, run["curve"][name])
+        for run in runs
+        for colour, split in enumerate(("train", "val"))
+        if (name := f"{split}_{quantity}") in run["curve"]
+    ]
+    across = _ticks(max(run["curve"]["epoch"][-1] for run in runs), least_step=1)
+    up = _ticks(max(max(values) for _, _, values in series) if quantity == "loss" else 1, least_step=1e-4)
+
+    def place(epoch: float, value: float) -> Point:
+        return round(WIDTH * epoch / across[-1], 1), round(130 * (1 - value / up[-1]), 1)
+
+    lines = []
+    for run, colour, values in series:
+        points = dict(zip(run["curve"]["epoch"], map(place, run["curve"]["epoch"], values), strict=True))
+        # The last point is repeated, so that a single epoch shows as a dot.
+        path = [*points.values(), [*points.values()][-1]]
+        lines.append(Line(colour, path, [points[run["best_epoch"]]] * colour))
+    x_ticks, y_ticks = [(place(x, 0)[0], f"{x:g}") for x in across], [(place(0, y)[1], f"{y:g}") for y in up]
+    legend = ["training", "validation; the dot is the epoch kept"][: 1 + max(line.colour for line in lines)]
+    return Chart(title, "epoch", 130, x_ticks, y_ticks, lines, legend)
+
+
+def efficiency_charts(section: Section) -> list[list[Chart]]:
+    families = _families(section.named) if section.efficiency else []
+    rows = (
+        [(curves, names) for curves in section.efficiency if curves.points.keys() & set(names)]
+        for names in families
+    )
+    return [[_efficiency(*own) for own in row] for row in rows]
+
+
+def roc_charts(section: Section) -> list[list[Chart]]:
+    """With the most training data. Each recipe has the colour that it has in the other charts."""
+    most = section.results[0]["fraction"]
+    fullest = {
+        name: result["scores"] for name, result in reversed(section.named) if result["fraction"] == most
+    }
+    rows = []
+    for names in _families(section.named)[: None if section.efficiency else 2]:
+        row = []
+        for level, split in scored(section.results[0]).values():
+            scores = {name: fullest.get(name, {}).get(level, {}).get(split, {}) for name in names}
+            if any(own.get("roc") for own in scores.values()):
+                row.append(
+                    _roc(
+                        f"ROC by {level}, {split}" + f", at {percent(most)}" * bool(section.efficiency),
+                        scores,
+                    )
+                )
+        rows += [row] * bool(row)
+    return rows
+
+
+def _efficiency(curves: Curves, names: Sequence[str]) -> Chart:
+    """The score against the labelled groups, which are spaced by their logarithm."""
+    sizes = sorted({point.n_groups for own in curves.points.values() for point in own})
+    lowest = min(point.value - point.error for own in curves.points.values() for point in own)
+    bottom, span = min(0.8, max(floor(10 * lowest) / 10, -1)), log(sizes[-1] / sizes[0]) or 1
+
+    def x(size: float) -> float:
+        return round(12 + (WIDTH - 24) * log(size / sizes[0]) / span, 1)
+
+    def y(value: float) -> float:
+        return round(190 * (1 - float(np.clip((value - bottom) / (1 - bottom), 0, 1))), 1)
+
+    lines = []
+    for colour, name in enumerate(names):
+        own, aside = (
+            curves.points.get(name, []),
+            2.5 * (colour - (len(names) - 1) / 2),
+        )  # so that bars do not hide
+        points = [(x(point.n_groups) + aside, y(point.value)) for point in own]
+        bars = [(x(p.n_groups) + aside, y(p.value - p.error), y(p.value + p.error)) for p in own if p.error]
+        lines.append(Line(colour, points, points, bars))
+    x_ticks = [(x(size), f"{size:g}") for size in sizes]
+    y_ticks = [
+        (y(1 - drop), f"{1 - drop:.3g}") for drop in _ticks(1 - bottom, 0.05) if 1 - drop > bottom - 1e-9
+    ]
+    legend = [name if name in curves.points else "" for name in names]
+    return Chart(curves.title, f"labelled {curves.group_word}", 190, x_ticks, y_ticks, lines, legend)
+
+
+def _roc(title: str, scores: dict[str, Result]) -> Chart:
+    """`scores` has one level's and split's scores for each name."""
+    shares, lines = np.linspace(0, 1, 6), []
+    for colour, own in enumerate(scores.values()):
+        if curve := own.get("roc"):
+            xs = np.linspace(0, WIDTH, len(curve)).tolist()
+            lines.append(
+                Line(
+                    colour,
+                    [(0, 240), *((x, round(240 * (1 - y), 1)) for x, y in zip(xs, curve, strict=True))],
+                )
+            )
+    x_ticks, y_ticks = (
+        [(WIDTH * at, f"{at:g}") for at in shares],
+        [(240 * (1 - at), f"{at:g}") for at in shares],
+    )
+    legend = [f"{own['auc']:.3f}  {name}" if own.get("roc") else "" for name, own in scores.items()]
+    return Chart(title, "1 - specificity", 240, x_ticks, y_ticks, lines, legend)
+
+
+def _families(named: list[tuple[str, Result]]) -> list[list[str]]:
+    """Names, in as few charts as stay legible. Networks that were trained stand apart from the rest."""
+    results = dict(named)
+    trains = {
+        name: bool(trainings(result) and result["recipe"]["strategy"]) for name, result in results.items()
+    }
+    kinds = [[name for name in results if trains[name] == kind] for kind in (True, False)]
+    kinds = kinds if len(results) > 4 else [list(results)]
+    return [own[at : at + _MOST_LINES] for own in kinds for at in range(0, len(own), _MOST_LINES)]
+
+
+def _ticks(top: float, least_step: float) -> list[float]:
+    """At most six round numbers, from 0 to `top` or just past it."""
+    unit = 10.0 ** floor(log10(max(top / 5, least_step)))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if 5 * unit * factor >= top)
+    return (step * np.arange(max(1, np.ceil(top / step - 1e-9)) + 1)).tolist()

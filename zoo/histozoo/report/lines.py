@@ -1,0 +1,53 @@
+"""A result as one line of leaderboard.csv."""
+
+from typing import Any
+
+from histozoo.data.files import digest
+from histozoo.report.efficiency import scatter
+from histozoo.report.results import Result
+from histozoo.report.significance import Tested
+
+METRICS = {"accuracy": "accuracy", "balanced_accuracy": "balanced acc.", "macro_f1": "macro F1", "auc": "AUC"}
+ORDINAL = {"kappa": "kappa", "mae": "MAE"}
+BINARY = {"sensitivity": "sens.", "specificity": "spec."}
+PARTS = ("backbone", "transform", "strategy", "head", "corrector", "aggregator")
+
+
+def scored(result: Result) -> dict[str, tuple[str, str]]:
+    """The level and split behind each prefix of the columns."""
+    level = result["level"]
+    places = {"": (level, "test"), "external_": (level, "external")}
+    return places | ({"patch_": ("patch", "test")} if level == "slide" else {})
+
+
+def flat(result: Result, tested: Tested | None = None) -> dict[str, Any]:
+    line = {"row": result["row"], "suite": result["suite"]} | {part: result["recipe"][part] for part in PARTS}
+    line |= {
+        name: result[name] for name in ("fraction", "train_groups", "draws", "precision") if name in result
+    }
+    for prefix, (level, split) in scored(result).items():
+        if (scores := result["scores"].get(level, {}).get(split, {})) or not prefix:
+            line[f"n_{prefix[:-1] or 'test'}"] = scores.get("n", 0)
+            line |= {prefix + name: scores.get(name) for name in METRICS}
+            line |= {prefix + name: scores[name] for name in ORDINAL | BINARY if name in scores}
+            if (spread := scatter(scores, result["metric"])) is not None:
+                line[f"{prefix}{result['metric']}_sd"] = spread
+            if tested and (level, split) in tested.p:
+                line[f"{prefix}p_value"] = tested.p[level, split]
+    line |= {"against": tested.against} if tested else {}
+    line["seconds"] = round(sum(result["seconds"].values()), 3)
+    line["fit_seconds"] = round(result["seconds"].get("fit", 0), 3)
+    line |= {name: result[name] for name in ("level", "protocol", "seed")}
+    line |= {"data": result["data"]["name"], "synthetic": result["data"]["synthetic"]}
+    line |= {"split": result["split"]["description"], "table": table_id(result)}
+    return line | {"hardware": machine(result), "finished": result["finished"]}
+
+
+def table_id(result: Result) -> str:
+    """Equal for rows that can be ranked together, at equal fractions."""
+    task = [result[name] for name in ("suite", "protocol", "level", "metric")]
+    return digest([task, result["data"]["fingerprint"], result["split"]["fingerprint"]])[:8]
+
+
+def machine(result: Result) -> str:
+    return " + ".join(dict.fromkeys([*result["hardware"]["features"], result["hardware"]["cpu"]]))
