@@ -19,4 +19,14 @@ board pcam-1000 --data pcam-1000.csv
 for strategy in head-only last-stages lora finetune scratch; do
     histozoo run classify --data pcam-1000.csv -b resnet18 --strategy "$strategy" --out "$boards/pcam-1000"
 done
-rm -r "$boards"/*/results/*/models
+
+python "$boards/assemble_slides.py" kather2016.csv "$HISTOZOO_CACHE/assembled"
+cp -r pcam pcam-1000.csv "$HISTOZOO_CACHE/assembled"
+cd "$HISTOZOO_CACHE/assembled"
+out="$boards/kather2016-assembled-slides"
+rm -rf "$out"
+histozoo run frozen-section --data slides-assembled-from-kather2016.csv --pretrain-data pcam-1000.csv \
+    --option resnet18:size_px=112 --out "$out"
+
+# Weights are large, and pictures hold the data's pixels.
+rm -rf "$boards"/*/results/*/{models,pictures} "$boards"/*/{pretraining,tissue,pictures.html}

@@ -17,7 +17,9 @@ def painted(size, *boxes, glass=GLASS, seed=0, noise=6):
     """Each box is (left, top, right, bottom, colour)."""
     pixels, rng = np.full((size[1], size[0], 3), glass, np.uint8), np.random.default_rng(seed)
     for left, top, right, bottom, colour in boxes:
-        pixels[top:bottom, left:right] = rng.normal(colour, noise, (bottom - top, right - left, 3)).clip(0, 255)
+        pixels[top:bottom, left:right] = rng.normal(colour, noise, (bottom - top, right - left, 3)).clip(
+            0, 255
+        )
     return pixels
 
 
@@ -28,7 +30,14 @@ def write_tiff(path, pixels, mpp=0.5, levels=(), compression="zlib", tile=64):
     with tifffile.TiffWriter(path) as file:
         for size in (None, *levels):
             own = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX)) if size else pixels
-            file.write(own, tile=(tile, tile), compression=compression, subfiletype=int(bool(size)), metadata=None, **scale)
+            file.write(
+                own,
+                tile=(tile, tile),
+                compression=compression,
+                subfiletype=int(bool(size)),
+                metadata=None,
+                **scale,
+            )
     return str(path)
 
 
@@ -57,15 +66,15 @@ def write_leica(path, pixels, offset, whole):
     return str(path)
 
 
-def damage(path, column, row):
-    """Overwrites the second half of one tile of level 0."""
+def damage(path, column, row, keep=0.5):
+    """Overwrites all but the start of one tile of level 0."""
     with tifffile.TiffFile(path) as file:
         page = file.pages[0]
         at = row * -(-page.imagewidth // page.tilewidth) + column
         start, length = page.dataoffsets[at], page.databytecounts[at]
     with open(path, "r+b") as file:
-        file.seek(start + length // 2)
-        file.write(bytes(length - length // 2))
+        file.seek(start + int(keep * length))
+        file.write(b"\x55" * (length - int(keep * length)))
 
 
 def square(left, top, right, bottom):
@@ -90,7 +99,10 @@ def qupath(path, *features):
     listed = [
         {
             "type": "Feature",
-            "geometry": {"type": "MultiPolygon", "coordinates": [[[*ring, ring[0]] for ring in each] for each in polygons]},
+            "geometry": {
+                "type": "MultiPolygon",
+                "coordinates": [[[*ring, ring[0]] for ring in each] for each in polygons],
+            },
             "properties": {"classification": {"name": name}} if name else {},
         }
         for name, polygons in features
@@ -114,6 +126,8 @@ def slide_cohort(root, splits=(("train", 8), ("val", 2), ("test", 4)), seed=0, n
         for at in range(count):
             stem = f"{split}{seed}-{at}"
             write_tiff(root / f"{stem}.tif", node(at % 2, [seed, len(rows)]))
-            outline = asap(root / f"{stem}.xml", ("Tumor", square(*LESION))) and f"{stem}.xml" if at % 2 else ""
+            outline = (
+                asap(root / f"{stem}.xml", ("Tumor", square(*LESION))) and f"{stem}.xml" if at % 2 else ""
+            )
             rows.append((f"{stem}.tif", ("normal", "tumour")[at % 2], outline, split))
     return write_table(root, pd.DataFrame(rows, columns=["path", "label", "annotation", "split"]), name)

@@ -11,6 +11,7 @@ from PIL import Image
 import histozoo
 from helpers import cohort, invoke, noisy, only_row, python, save, write_table
 from histozoo import InputError
+from histozoo.data import samples
 from histozoo.engine import scan
 from histozoo.engine.store import Store
 
@@ -91,15 +92,17 @@ def test_a_cache_hit_reports_the_recorded_cost(table, monkeypatch):
 
 
 def test_an_image_is_decoded_once_for_all_backbones(table, monkeypatch):
-    decoded, read = [], scan.read_image
-    monkeypatch.setattr(scan, "read_image", lambda path: decoded.append(path) or read(path))
+    decoded, read = [], samples.read_image
+    monkeypatch.setattr(samples, "read_image", lambda path: decoded.append(path) or read(path))
     histozoo.run("classify", table, backbone=["lbp", "colour"])
     assert len(decoded) == 24
 
 
 def test_a_file_that_changes_during_the_run_poisons_nothing(root, monkeypatch):
     monkeypatch.setattr(scan, "_KEEP_BYTES", 0)
-    scanned = scan.scan([str(save(root / "x.png", noisy((9, 9, 9), 0)))])
+    scanned = scan.scan(
+        samples.Samples(pd.DataFrame({"path": [str(save(root / "x.png", noisy((9, 9, 9), 0)))]}), "x")
+    )
     save(root / "x.png", noisy((9, 9, 9), 1))
     with pytest.raises(InputError, match="changed during the run"):
         scanned.image(0)

@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 import histozoo
 from helpers import invoke, noisy, only_row, save, touch_images, write_table
 from histozoo import InputError
+from histozoo.data.loading import load_samples
 from histozoo.data.order import find_ranks
-from histozoo.data.samples import load_samples
 from histozoo.scoring.metrics import score
 from histozoo_plugins import heads
 

@@ -37,7 +37,9 @@ def imagescope(path, *regions):
         + "</Vertices></Region>"
         for kind, negative, vertices in regions
     ]
-    path.write_text(f'<Annotations><Annotation Id="1"><Regions>{"".join(parts)}</Regions></Annotation></Annotations>')
+    path.write_text(
+        f'<Annotations><Annotation Id="1"><Regions>{"".join(parts)}</Regions></Annotation></Annotations>'
+    )
     return path
 
 
@@ -55,7 +57,12 @@ def shoelace(points):
         lambda root: imagescope(root / "a.xml", (0, 0, OUTER), (0, 1, INNER)),
         lambda root: imagescope(root / "a.xml", (1, 0, OUTER[::2]), (1, 1, INNER)),
         lambda root: qupath(root / "a.geojson", ("Tumor", [[OUTER, INNER]])),
-        lambda root: qupath(root / "a.geojson", ("Tissue", [[square(-9, -9, 200, 200)]]), ("Tumor", [[OUTER]]), ("Stroma", [[INNER]])),
+        lambda root: qupath(
+            root / "a.geojson",
+            ("Tissue", [[square(-9, -9, 200, 200)]]),
+            ("Tumor", [[OUTER]]),
+            ("Stroma", [[INNER]]),
+        ),
     ],
 )
 def test_a_hole_is_cut_out_in_every_dialect(root, write):
@@ -65,7 +72,10 @@ def test_a_hole_is_cut_out_in_every_dialect(root, write):
 
 
 def test_a_lesion_within_a_hole_stays(root):
-    assert lesion(asap(root / "a.xml", ("_0", OUTER), ("_2", INNER), ("_1", square(45, 45, 55, 55)))).area == 9700
+    assert (
+        lesion(asap(root / "a.xml", ("_0", OUTER), ("_2", INNER), ("_1", square(45, 45, 55, 55)))).area
+        == 9700
+    )
 
 
 def test_a_multipolygon_keeps_every_part(root):
@@ -74,7 +84,9 @@ def test_a_multipolygon_keeps_every_part(root):
 
 def test_an_ellipse_of_two_points_is_an_ellipse(root):
     area = lesion(imagescope(root / "a.xml", (2, 0, [(100, 60), (0, 20)]), (4, 0, [(0, 0), (9, 9)])))
-    assert area.area == pytest.approx(np.pi * 50 * 20, rel=1e-3) and area.bounds == pytest.approx((0, 20, 100, 60))
+    assert area.area == pytest.approx(np.pi * 50 * 20, rel=1e-3) and area.bounds == pytest.approx(
+        (0, 20, 100, 60)
+    )
 
 
 def test_a_bow_tie_and_a_decimal_comma(root):
@@ -87,7 +99,12 @@ def test_qupath_counts_from_the_bounds_both_ways_and_asap_does_not(root, offset)
     bounds = (*offset, 256, 256)
     area = lesion(qupath(root / "a.geojson", ("Tumor", [[OUTER]])), bounds=bounds)
     assert area.bounds[:2] == offset
-    assert shapely.geometry.shape(to_qupath(area, "x", bounds)["features"][0]["geometry"]).bounds == (0, 0, 100, 100)
+    assert shapely.geometry.shape(to_qupath(area, "x", bounds)["features"][0]["geometry"]).bounds == (
+        0,
+        0,
+        100,
+        100,
+    )
     assert lesion(asap(root / "a.xml", ("Tumor", OUTER)), bounds=bounds).bounds[:2] == (0, 0)
 
 
@@ -95,9 +112,15 @@ def test_a_qupath_square_labels_the_right_patches_of_a_slide_with_bounds(root):
     for at in (0, 1):
         write_leica(root / f"{at}.scn", node(at, at), (1000, 2000), (4000, 4000))
     qupath(root / "1.geojson", ("Tumor", [[square(*LESION)]]))
-    listed = pd.DataFrame({"path": ["0.scn", "1.scn"], "label": ["normal", "tumour"], "annotation": ["", "1.geojson"]})
-    table = load_samples(write_table(root, listed), Reading(tiling=Tiling(**SMALL))).table.query("label == 'tumour'")
-    assert set(zip(table["x"], table["y"], strict=True)) == {(1000 + x, 2000 + y) for x in (64, 96, 128) for y in (64, 96, 128)}
+    listed = pd.DataFrame(
+        {"path": ["0.scn", "1.scn"], "label": ["normal", "tumour"], "annotation": ["", "1.geojson"]}
+    )
+    table = load_samples(write_table(root, listed), Reading(tiling=Tiling(**SMALL))).table.query(
+        "label == 'tumour'"
+    )
+    assert set(zip(table["x"], table["y"], strict=True)) == {
+        (1000 + x, 2000 + y) for x in (64, 96, 128) for y in (64, 96, 128)
+    }
 
 
 @pytest.mark.parametrize(
@@ -156,7 +179,9 @@ def test_the_covered_share_is_the_share_of_the_masks_pixels(tmp_path_factory, se
     area = lesion(save(tmp_path_factory.getbasetemp() / "mask.png", mask))
     corners = rng.integers(0, 200, (12, 2))
     fine = np.kron(mask, np.ones((16, 16)))
-    assert covered(area, corners, (50, 30)) == pytest.approx([fine[y : y + 30, x : x + 50].mean() for x, y in corners])
+    assert covered(area, corners, (50, 30)) == pytest.approx(
+        [fine[y : y + 30, x : x + 50].mean() for x, y in corners]
+    )
 
 
 @needs_real_data
@@ -167,10 +192,14 @@ def test_every_real_annotation_is_read(path):
         assert area == 0
     elif path.parent.name == "imagescope":  # ImageScope's own areas. Layers of results repeat them
         stated = set(re.findall(r' Area="(.*?)".*?NegativeROA="(\d)"', text))
-        assert area == pytest.approx(sum(float(size) * (1 - 2 * int(hole)) for size, hole in stated), rel=2e-4)
+        assert area == pytest.approx(
+            sum(float(size) * (1 - 2 * int(hole)) for size, hole in stated), rel=2e-4
+        )
     elif path.parent.name == "asap":
         signs = [-1 if 'PartOfGroup="negative"' in each else 1 for each in text.split("<Annotation ")[1:]]
-        sizes = [shoelace(re.findall(r'X="(.*?)" Y="(.*?)"', each)) for each in text.split("<Annotation ")[1:]]
+        sizes = [
+            shoelace(re.findall(r'X="(.*?)" Y="(.*?)"', each)) for each in text.split("<Annotation ")[1:]
+        ]
         assert area == pytest.approx(np.dot(signs, sizes), rel=2e-3)
     else:
         assert area == pytest.approx(shapely.union_all(shapely.get_parts(shapely.from_geojson(text))).area)
@@ -191,12 +220,24 @@ def test_patches_are_tumour_over_four_fifths_normal_at_none_and_else_unlabelled(
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda root, table: table.assign(annotation=["", "", "", "train0-3.xml"]), "No lesion is outlined on train0-1.tif"),
+        (
+            lambda root, table: table.assign(annotation=["", "", "", "train0-3.xml"]),
+            "No lesion is outlined on train0-1.tif",
+        ),
         (lambda root, table: asap(root / "train0-1.xml"), "No lesion is outlined on train0-1.tif"),
-        (lambda root, table: table.assign(annotation=["train0-1.xml"] * 2 + ["", "train0-3.xml"]), "train0-0.tif is labelled 'normal'"),
+        (
+            lambda root, table: table.assign(annotation=["train0-1.xml"] * 2 + ["", "train0-3.xml"]),
+            "train0-0.tif is labelled 'normal'",
+        ),
         (lambda root, table: (root / "train0-1.xml").unlink(), r"train0-1\.xml: no such file"),
-        (lambda root, table: asap(root / "train0-1.xml", ("Tumor", square(900, 900, 990, 990))), "lie outside"),
-        (lambda root, table: write_tiff(root / "train0-2.tif", node(0, 0), None), "train0-2.tif: .*--slide-mpp"),
+        (
+            lambda root, table: asap(root / "train0-1.xml", ("Tumor", square(900, 900, 990, 990))),
+            "lie outside",
+        ),
+        (
+            lambda root, table: write_tiff(root / "train0-2.tif", node(0, 0), None),
+            "train0-2.tif: .*--slide-mpp",
+        ),
     ],
 )
 def test_a_slide_is_never_read_as_all_normal_by_mistake(root, change, message):
@@ -224,7 +265,12 @@ def summary(samples):
 
 @pytest.mark.parametrize("release", ["folders", "flat"])
 def test_camelyon16_is_read_as_it_comes(root, release):
-    names = {"normal_001": "training/normal", "tumor_001": "training/tumor", "test_001": "testing/images", "test_003": "testing/images"}
+    names = {
+        "normal_001": "training/normal",
+        "tumor_001": "training/tumor",
+        "test_001": "testing/images",
+        "test_003": "testing/images",
+    }
     for at, (name, folder) in enumerate(names.items()):
         has = name in ("tumor_001", "test_001")
         write_tiff(root / (folder if release == "folders" else "images") / f"{name}.tif", node(has, at))
@@ -250,7 +296,9 @@ def test_camelyon16_is_read_as_it_comes(root, release):
 def test_amc_is_read_as_it_comes(root):
     mask = np.zeros((16, 16), np.uint8)
     mask[4:10, 4:10] = 255
-    for at, (split, label) in enumerate((split, label) for split in ("train", "test") for label in ("negative", "positive")):
+    for at, (split, label) in enumerate(
+        (split, label) for split in ("train", "test") for label in ("negative", "positive")
+    ):
         write_tiff(root / split / "image" / label / "Slide001.tif", node(at % 2, at))
         save(root / split / "mask" / label / "Slide001.png", mask * (at % 2))
     table = load_samples(root, SLIDES).table

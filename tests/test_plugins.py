@@ -101,7 +101,7 @@ def test_an_aggregator_is_fitted_on_slide_labels_alone(toys, root, slides):
     assert [len(own) for own in trained] == [8] * 5
     assert not any(own & held for own, held in zip(trained, tested, strict=True))
     with pytest.raises(InputError, match="slide labels only"):
-        histozoo.run("classify", data, backbone="mean-colour")
+        histozoo.run("classify", data, backbone="mean-colour", head="knn")
 
 
 def test_an_aggregator_gets_unlabelled_patches_too(toys, root, slides):

@@ -14,6 +14,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 import histozoo
 from helpers import cohort, invoke, only_row, write_table
 from histozoo import InputError, Predictions
+from histozoo.data.splits import Fold
 from histozoo.report.predictions import prediction_table
 from histozoo.report.spreadsheet import read_csv, write_csv
 
@@ -132,7 +133,7 @@ def test_sure_predictions_do_not_tie():
     doubts = np.array([1e-9, 2e-9, 1e-12])
     blank = np.full(3, "", dtype=object)
     sure = Predictions(pd.DataFrame({"id": list("xyz")}), ("a", "b"), np.c_[doubts, 1 - doubts], blank, blank)
-    assert prediction_table(sure, blank, "test", "0")["p_b"].argsort().tolist() == [1, 0, 2]
+    assert prediction_table(sure, blank, "test", Fold("0", blank, {}))["p_b"].argsort().tolist() == [1, 0, 2]
 
 
 @pytest.mark.parametrize("results", PUBLISHED, ids=lambda path: path.parent.name)

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from helpers import touch_images
 from histozoo import InputError
-from histozoo.data.samples import class_order, load_samples
+from histozoo.data.loading import Reading, load_samples
+from histozoo.data.samples import class_order
 
 CLEAN = "path,label,group\nx/1.png,a,007\nx/2.png,b,7\nx/é.png,a,1E5\ny/1.png,b,NA\n"
 ROWS = [["x/1.png", "a", "007"], ["x/2.png", "b", "7"], ["x/é.png", "a", "1E5"], ["y/1.png", "b", "NA"]]
@@ -17,7 +18,7 @@ def load(root):
 
     def load(text, name="table.csv", **arguments):
         (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_samples(root / name, **arguments)
+        return load_samples(root / name, Reading(**arguments))
 
     return load
 
@@ -247,7 +248,7 @@ def test_train_and_test_are_a_split_under_any_header(load, header):
 
 def test_a_match_that_takes_in_the_class_folder_still_gives_the_patient(root):
     touch_images(root, "train/a/P1_1.png", "train/b/P1_2.png")
-    assert load_samples(root, group_from="([^_]+)_").table["group"].tolist() == ["P1", "P1"]
+    assert load_samples(root, Reading(group_from="([^_]+)_")).table["group"].tolist() == ["P1", "P1"]
 
 
 def test_a_path_without_a_group_is_named(load):

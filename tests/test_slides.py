@@ -35,7 +35,9 @@ def cells(left, top, right, bottom):
     return {(x, y) for x in range(left, right, 32) for y in range(top, bottom, 32)}
 
 
-@given(st.integers(-90, 230), st.integers(-90, 230), st.integers(1, 90), st.integers(5, 70), st.integers(5, 70))
+@given(
+    st.integers(-90, 230), st.integers(-90, 230), st.integers(1, 90), st.integers(5, 70), st.integers(5, 70)
+)
 def test_a_region_is_the_same_whatever_the_blocks_and_blank_over_the_edge(x, y, size, across, down):
     def block(column, row):
         return PICTURE[row * down :, column * across :][:down, :across] if min(column, row) >= 0 else None
@@ -57,7 +59,10 @@ def test_a_region_is_the_same_whatever_the_blocks_and_blank_over_the_edge(x, y, 
     ],
 )
 def test_at_a_native_level_patches_are_openslides_own_pixels(name, own_mpp, mpp, level):
-    path, tiling = str(SHARED / "slides" / name), Tiling(mpp=mpp, patch_px=128, stride_px=100, slide_mpp=own_mpp)
+    path, tiling = (
+        str(SHARED / "slides" / name),
+        Tiling(mpp=mpp, patch_px=128, stride_px=100, slide_mpp=own_mpp),
+    )
     grid, theirs = lay_grid(path, tiling), openslide.OpenSlide(path)
     found = find_tissue(grid, tiling).corners.tolist()
     assert len(found) > 5
@@ -75,7 +80,9 @@ def test_an_ome_tiff_that_openslide_refuses_is_read():
 
 
 @needs_real_data
-@pytest.mark.parametrize("name", ["CMU-1-Small-Region.jpeg.tiff", "tcga-cr-7395-01a-01-ts1.svs", "XYC_jpeg.ome.tiff"])
+@pytest.mark.parametrize(
+    "name", ["CMU-1-Small-Region.jpeg.tiff", "tcga-cr-7395-01a-01-ts1.svs", "XYC_jpeg.ome.tiff"]
+)
 def test_real_slides_without_a_true_scale_ask_for_it(name):
     with pytest.raises(InputError, match=r"--slide-mpp.*mpp column"):
         lay_grid(str(SHARED / "slides" / name), Tiling())
@@ -94,7 +101,10 @@ def test_slide_mpp_does_not_overrule_a_file_that_states_its_scale(root):
     assert lay_grid(write_tiff(root / "s.tif", PICTURE, 0.5), Tiling(slide_mpp=0.25)).extent == (224, 224)
 
 
-@pytest.mark.parametrize(("mpp", "extent"), [((0.4999, 0.5001), (32, 32)), ((0.25, 0.5), (64, 32)), (0.2, (80, 80)), (1.0, (16, 16))])
+@pytest.mark.parametrize(
+    ("mpp", "extent"),
+    [((0.4999, 0.5001), (32, 32)), ((0.25, 0.5), (64, 32)), (0.2, (80, 80)), (1.0, (16, 16))],
+)
 def test_the_same_tissue_at_any_scale_gives_the_same_field_of_view(root, mpp, extent):
     """A square of 8 µm in the corner of a patch of 16 µm."""
     across, down = (round(8 / each) for each in np.broadcast_to(mpp, 2))
@@ -116,7 +126,12 @@ def test_a_level_is_chosen_with_a_tolerance_and_is_right_in_the_far_corner(root,
 
 
 def save_ome(path, **layout):
-    about = {"PhysicalSizeX": 500, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.5, "axes": layout.pop("axes", "YXS")}
+    about = {
+        "PhysicalSizeX": 500,
+        "PhysicalSizeXUnit": "nm",
+        "PhysicalSizeY": 0.5,
+        "axes": layout.pop("axes", "YXS"),
+    }
     arrange = layout.pop("arrange", lambda pixels: pixels)
     with tifffile.TiffWriter(path, ome=True) as file:
         file.write(arrange(PICTURE), subifds=1, metadata=about, **layout)
@@ -153,7 +168,9 @@ def test_flat_images_and_ome_tiffs_give_the_same_pixels(root, name):
     assert np.array_equal(grid.read(190, 190)[:10, :10], PICTURE[190:, 190:])
     assert (grid.read(190, 190)[10:] == 255).all()
     if "ome" in name:
-        assert np.array_equal(lay_grid(str(root / name), Tiling(mpp=1, patch_px=32)).read(0, 0), PICTURE[:64:2, :64:2])
+        assert np.array_equal(
+            lay_grid(str(root / name), Tiling(mpp=1, patch_px=32)).read(0, 0), PICTURE[:64:2, :64:2]
+        )
 
 
 @pytest.mark.parametrize(
@@ -161,8 +178,16 @@ def test_flat_images_and_ome_tiffs_give_the_same_pixels(root, name):
     [
         ("s.mrxs", lambda path: Image.fromarray(PICTURE).save(path, "JPEG"), "folder s/ beside it"),
         ("s.svs", lambda path: path.write_bytes(b"not a slide"), "known format"),
-        ("z.ome.tif", lambda path: tifffile.imwrite(path, np.stack([PICTURE] * 2), metadata={"axes": "ZYXS"}), "stack"),
-        ("c.ome.tif", lambda path: tifffile.imwrite(path, np.ones((5, 64, 64), "u2"), metadata={"axes": "CYX"}), "5 channels"),
+        (
+            "z.ome.tif",
+            lambda path: tifffile.imwrite(path, np.stack([PICTURE] * 2), metadata={"axes": "ZYXS"}),
+            "stack",
+        ),
+        (
+            "c.ome.tif",
+            lambda path: tifffile.imwrite(path, np.ones((5, 64, 64), "u2"), metadata={"axes": "CYX"}),
+            "5 channels",
+        ),
     ],
 )
 def test_what_is_no_brightfield_slide_is_refused_with_its_cause(root, name, write, message):
@@ -185,15 +210,17 @@ def test_bounds_may_be_negative(root, monkeypatch):
     assert set(map(tuple, find_tissue(grid, Tiling(**SMALL)).corners.tolist())) == cells(0, 0, 64, 64)
 
 
-@pytest.mark.parametrize("compression", ["jpeg", "zlib"], ids=["directly", "through openslide"])
-def test_a_corrupt_tile_loses_exactly_its_own_area(root, compression):
+@pytest.mark.parametrize(("compression", "directly"), [("jpeg", True), ("zlib", True), ("jpeg", False)])
+def test_a_corrupt_tile_loses_exactly_its_own_area(root, monkeypatch, compression, directly):
+    if not directly:
+        monkeypatch.setattr(slides, "_PLAIN_TIFFS", ())
     path = write_tiff(root / "s.tif", noisy(PINK, 0, size=256), compression=compression)
-    damage(path, 1, 2)
+    damage(path, 1, 2, keep=0.5 * directly)
     grid = lay_grid(path, Tiling(**SMALL))
 
     def is_lost(corner):
         try:
-            return grid.read(*corner).std() < 1
+            return grid.read(*corner) is None
         except Damaged:
             return True
 
@@ -209,13 +236,18 @@ def test_overlapping_patches_decode_each_tile_once(root, monkeypatch):
     tiling = Tiling(**SMALL, stride_px=8)
     grid = lay_grid(write_tiff(root / "s.tif", noisy(PINK, 0, size=256), compression="jpeg"), tiling)
     with ThreadPoolExecutor(2) as pool:
-        assert len(list(pool.map(lambda at: grid.read(*at), find_tissue(grid, tiling).corners.tolist()))) == 29**2
+        assert (
+            len(list(pool.map(lambda at: grid.read(*at), find_tissue(grid, tiling).corners.tolist())))
+            == 29**2
+        )
     assert sorted(decoded) == list(range(16))
 
 
 def test_a_large_slide_of_one_level_is_never_read_whole(root, monkeypatch):
     sizes, region = [], Plane.region
-    monkeypatch.setattr(Plane, "region", lambda *given, **more: sizes.append(given[3]) or region(*given, **more))
+    monkeypatch.setattr(
+        Plane, "region", lambda *given, **more: sizes.append(given[3]) or region(*given, **more)
+    )
     path = write_tiff(root / "s.tif", painted((5000, 2500), (4480, 2240, 4704, 2464, PINK)), tile=512)
     assert corners(path, patch_px=224) == {(4480, 2240)}
     assert max(map(max, sizes)) <= 2048
@@ -231,7 +263,10 @@ def test_a_grid_goes_to_another_process_without_its_handle(root, method):
 
 
 def test_open_slides_are_bounded_in_number(root):
-    paths = [write_tiff(root / f"{at}.tif", np.full((32, 32, 3), at, np.uint8)) for at in range(slides.MAX_HANDLES + 6)]
+    paths = [
+        write_tiff(root / f"{at}.tif", np.full((32, 32, 3), at, np.uint8))
+        for at in range(slides.MAX_HANDLES + 6)
+    ]
     grids = [lay_grid(path, Tiling(**SMALL)) for path in paths]
     assert [grid.read(0, 0)[0, 0, 0] for grid in grids] == list(range(len(paths)))
     assert len(slides.open_slide.cache) == slides.MAX_HANDLES
@@ -241,15 +276,22 @@ def test_open_slides_are_bounded_in_number(root):
 def test_every_island_is_kept_faint_or_dark_and_ink_is_not(root, glass):
     faint = tuple(np.subtract(glass, (16, 14, 5)))
     islands = [(32, 32, 160, 160, PURPLE), (416, 416, 448, 448, PINK), (320, 32, 448, 96, faint)]
-    inks = [(32, 224 + 64 * at, 256, 256 + 64 * at, colour) for at, colour in enumerate([(20, 130, 80), (20, 50, 170), (30, 30, 30)])]
+    inks = [
+        (32, 224 + 64 * at, 256, 256 + 64 * at, colour)
+        for at, colour in enumerate([(20, 130, 80), (20, 50, 170), (30, 30, 30)])
+    ]
     path = write_tiff(root / "s.tif", painted((512, 512), *islands, *inks, glass=glass, noise=2))
     assert corners(path) == set().union(*(cells(*island[:4]) for island in islands))
 
 
 @pytest.mark.parametrize("tissue", ["auto", "otsu"])
 def test_a_blank_slide_has_no_tissue_and_a_node_is_found(root, tissue):
-    assert not corners(write_tiff(root / "blank.tif", painted((256, 256), (0, 0, 256, 256, GLASS), noise=1)), tissue=tissue)
-    path = write_tiff(root / "s.tif", painted((256, 256), (32, 32, 128, 128, PINK), (128, 32, 224, 128, PURPLE)))
+    assert not corners(
+        write_tiff(root / "blank.tif", painted((256, 256), (0, 0, 256, 256, GLASS), noise=1)), tissue=tissue
+    )
+    path = write_tiff(
+        root / "s.tif", painted((256, 256), (32, 32, 128, 128, PINK), (128, 32, 224, 128, PURPLE))
+    )
     assert corners(path, tissue=tissue) == cells(32, 32, 224, 128)
 
 

@@ -248,6 +248,7 @@ def test_batch_norm_networks_resume_to_the_same_weights(data, tiny_resnet, monke
         return call(self, rows, epoch)
 
     monkeypatch.setattr(feed.Feed, "__call__", fail_once)
+    monkeypatch.setattr("histozoo.training.loop.worth_saving_after", lambda model: 0)
     with pytest.raises(KeyboardInterrupt):
         run("resumed")
     resumed = weights_of(run("resumed"))

@@ -67,7 +67,7 @@ def histozoo_suites() -> list[histozoo.Suite]:
         methods=[_FROZEN],
         phantom=_phantom,
         pretrain_phantom=_pretrain_phantom,
-        phantom_options=["resnet18:size_px=64", *(f"{name}:epochs=4" for name in _TRAINED)],
+        phantom_options=["resnet18:size_px=64", *(f"{name}:epochs=3" for name in _TRAINED)],
         tiling=histozoo.Tiling(mpp=0.5, patch_px=224, stride_px=160),
         fractions=(0.02, 0.04, 0.08, 0.2, 0.4, 1.0),
         tests={"slide": "delong", "patch": "bootstrap"},

@@ -37,8 +37,8 @@ FIXED = Site("paraffin", 0.25, ((0.70, 0.76, 0.36), (0.12, 0.90, 0.28)), 0.8)
 COHORT = (
     ("train", 76, HOME, 704),
     ("val", 10, HOME, 704),
-    ("test", 24, HOME, 1184),
-    ("external", 16, AWAY, 1184),
+    ("test", 24, HOME, 1024),
+    ("external", 16, AWAY, 1024),
 )
 PRETRAINING = (("train", 30, FIXED, 864), ("val", 6, FIXED, 864))
 
@@ -80,17 +80,18 @@ def _draw(folder: Path, rng: np.random.Generator, split: str, at: int, site: Sit
         return _blob(rng, side / 2 + rng.uniform(-reach, reach, 2), radius_px)
 
     node = _blob(rng, np.full(2, side / 2), 0.46 * side)
-    centres = [somewhere(rng.uniform(50, 150)) for _ in range(rng.integers(1, 2 + side // 400))]
-    least = 60 if split in ("test", "external") else 170  # so that every training slide has a tumour patch
+    centres = [somewhere(rng.uniform(60, 0.22 * side)) for _ in range(rng.integers(1, 2 + side // 400))]
+    least = 90 if split in ("test", "external") else 170  # so that every training slide has a tumour patch
     lesions = [somewhere(least * (0.33 * side / least) ** rng.uniform())] * (at % 2)
     kinds = Image.new("L", (side, side), 3)
     for kind, polygons in enumerate(([node], centres, lesions)):
         for polygon in polygons:
             ImageDraw.Draw(kinds).polygon(polygon.ravel().tolist(), fill=kind)
 
-    # Each patient's tumour is more or less like a germinal centre.
+    # Each patient's germinal centres and tumour are more or less alike.
     tissues = _TISSUES * rng.uniform(0.93, 1.07, _TISSUES.shape)
-    tissues[2] = tissues[1] + rng.uniform(0.5, 1.5) * (_TISSUES[2] - _TISSUES[1])
+    tissues[1] += rng.uniform(-0.3, 0.35) * (_TISSUES[2] - _TISSUES[1])
+    tissues[2] = _TISSUES[1] + rng.uniform(0.8, 1.7) * (_TISSUES[2] - _TISSUES[1])
     eosin = kinds.point([*tissues[:, 4].astype(int).tolist(), *[0] * 253]).filter(ImageFilter.BoxBlur(6))
     grain = Image.fromarray(rng.integers(170, 256, (side // 14,) * 2, dtype=np.uint8)).resize((side, side))
     layers = [_nuclei(rng, np.asarray(kinds), tissues), ImageChops.multiply(eosin, grain)]

@@ -3,11 +3,19 @@
 import shutil
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import pytest
+
+import histozoo
+from histozoo.engine import hardware
+from histozoo.engine.blueprint import draw_up
+from histozoo.engine.runtime import prepare
+from histozoo.engine.with_openvino import BATCH, compile_graph
 
 ROOT = Path(__file__).parents[2]
 FIGURES = defaultdict(list)
@@ -88,6 +96,29 @@ def process(figure):
         return output
 
     return process
+
+
+@pytest.fixture
+def bare_network():
+    """For a hub id: a function that times so many images whose pixels are ready, and the precision."""
+    import openvino
+
+    def bare_network(source):
+        runtime = prepare(draw_up(histozoo.Backbone(source, source=source), {}, None), "cpu", "auto")
+        graph = compile_graph(runtime.folder, runtime.precision)
+        queue = openvino.AsyncInferQueue(graph, 2 * hardware.cores())
+        pixels = np.random.default_rng(0).integers(256, size=(BATCH, 224, 224, 3), dtype=np.uint8)
+
+        def seconds(count):
+            began = time.perf_counter()
+            for _ in range(count // BATCH):
+                queue.start_async(pixels)
+            queue.wait_all()
+            return time.perf_counter() - began
+
+        return seconds, runtime.precision
+
+    return bare_network
 
 
 def pytest_terminal_summary(terminalreporter):

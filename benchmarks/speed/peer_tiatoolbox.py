@@ -1,9 +1,10 @@
-"""The probe job in TIAToolbox at its best. It runs in the peer's own environment.
+"""Our jobs in TIAToolbox at its best. It runs in the peer's own environment.
 
-    python peer_tiatoolbox.py TABLE MODEL_FOLDER fp32|bf16
+    python peer_tiatoolbox.py TABLE|SLIDE MODEL_FOLDER fp32|bf16
 
 Its best: a channels-last timm model, batch 8, no loader workers, and autocast where bf16 is native.
-The head is one untuned logistic regression. Prints the test AUC and the seconds spent on imports.
+A table's head is one untuned logistic regression. A slide is read at 1 µm/px, 224 px every 160, with no
+tissue mask to compute. Prints the test AUC or the number of patches, and the seconds spent on imports.
 """
 
 # ruff: noqa: E402
@@ -19,6 +20,7 @@ import numpy as np
 import pandas as pd
 import timm
 import torch
+import zarr
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -28,10 +30,10 @@ from tiatoolbox.models.engine.deep_feature_extractor import DeepFeatureExtractor
 from tiatoolbox.models.models_abc import ModelABC
 
 import_seconds = time.perf_counter() - began
-table_path, weights, precision = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+data, weights, precision = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
 
 
-class ResNet50(ModelABC):
+class Network(ModelABC):
     def __init__(self):
         super().__init__()
         network = timm.create_model(f"local-dir:{weights}", pretrained=True, num_classes=0)
@@ -46,25 +48,44 @@ class ResNet50(ModelABC):
     @staticmethod
     def infer_batch(model, batch_data, device):
         with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
-            return model(batch_data).float().numpy()
+            features = model(batch_data).float().numpy()
+        return features if data.suffix == ".csv" else [features]  # as each of its two modes expects
 
 
 def load(path):
-    image = Image.open(table_path.parent / path).convert("RGB")
+    image = Image.open(data.parent / path).convert("RGB")
     return np.asarray(image.resize((224, 224), Image.Resampling.BICUBIC))
 
 
-table = pd.read_csv(table_path)
-extractor = DeepFeatureExtractor(ResNet50(), batch_size=8, num_workers=0, verbose=False)
-output = extractor.run(
-    np.stack([load(path) for path in table["path"]]),
-    patch_mode=True,
-    patch_input_shape=(224, 224),
-    input_resolutions=[{"units": "baseline", "resolution": 1.0}],
-    return_probabilities=True,
-)
-features = np.asarray(output["features"])
-train, test = (table["split"] == "train").to_numpy(), (table["split"] == "test").to_numpy()
-head = make_pipeline(StandardScaler(), LogisticRegression()).fit(features[train], table["label"][train])
-auc = roc_auc_score(table["label"][test], head.predict_proba(features[test])[:, 1])
-print(json.dumps({"auc": auc, "import_seconds": import_seconds}))
+def probe():
+    table = pd.read_csv(data)
+    output = extractor.run(
+        np.stack([load(path) for path in table["path"]]),
+        patch_mode=True,
+        patch_input_shape=(224, 224),
+        input_resolutions=[{"units": "baseline", "resolution": 1.0}],
+        return_probabilities=True,
+    )
+    features = np.asarray(output["features"])
+    train, test = (table["split"] == "train").to_numpy(), (table["split"] == "test").to_numpy()
+    head = make_pipeline(StandardScaler(), LogisticRegression()).fit(features[train], table["label"][train])
+    return {"auc": roc_auc_score(table["label"][test], head.predict_proba(features[test])[:, 1])}
+
+
+def embed():
+    (saved,) = extractor.run(
+        [data],
+        patch_mode=False,
+        patch_input_shape=(224, 224),
+        stride_shape=(160, 160),
+        input_resolutions=[{"units": "mpp", "resolution": 1.0}],
+        auto_get_mask=False,
+        save_dir="peer-features",
+        overwrite=True,
+        output_type="zarr",
+    ).values()
+    return {"patches": zarr.open(saved)["coordinates"].shape[0]}
+
+
+extractor = DeepFeatureExtractor(Network(), batch_size=8, num_workers=0, verbose=False)
+print(json.dumps((probe() if data.suffix == ".csv" else embed()) | {"import_seconds": import_seconds}))

@@ -68,7 +68,8 @@ def test_demo(forget, once, process):
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
-def test_glut1_on_its_phantom(precision, forget, once, process):
+@pytest.mark.parametrize("suite", ["glut1", "frozen-section"])
+def test_a_suite_on_its_phantom(suite, precision, forget, once, process):
     forget("features", "graphs")
-    name = f"commands: glut1 {precision}"
-    once(name, process, "-m", "histozoo", "run", "glut1", "--precision", precision, name=name)
+    name = f"commands: {suite} {precision}"
+    once(name, process, "-m", "histozoo", "run", suite, "--precision", precision, name=name)

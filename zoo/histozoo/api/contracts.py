@@ -46,8 +46,13 @@ class Patches(Protocol):
     def features(self, view: int = 0) -> Array:
         """(patches, width) float32, the backbones side by side."""
 
-    def pixels(self, index: int, view: int = 0, rng: np.random.Generator | None = None) -> Image:
-        """One transformed patch: (height, width, 3) uint8. With `rng`, random transforms draw afresh."""
+    def pixels(
+        self, index: int, view: int = 0, rng: np.random.Generator | None = None, network: Any = None
+    ) -> Image:
+        """One transformed patch: (height, width, 3) uint8. With `rng`, random transforms draw afresh.
+
+        With one of `Training.networks`, it comes resized for that network.
+        """
 
 
 class FittedHead(Protocol):

@@ -113,10 +113,11 @@ class Cell:
             scorer = SlideScorer(
                 aggregator, self.row, work_folder(self.row, self.folder, fold, "slides"), self._notes
             )
-            with self._phase("aggregate"):
-                if hasattr(aggregator, "fit"):
+            if hasattr(aggregator, "fit"):
+                with self._phase("fit"):
                     trainings = scorer.fit(parts["fit"], self.task.split.units[rows])
                     details |= {"training": [*details.get("training", []), *trainings]} if trainings else {}
+            with self._phase("aggregate"):
                 self.outcome.slides += [scorer.predict(parts[split], split, fold) for split in fold.held_out]
             details |= details_of("aggregator", aggregator)
             if hasattr(aggregator, "attend") and self.task.samples.slides and not fold.draw:

@@ -32,7 +32,7 @@ from histozoo.harness.resolve import resolve
 from histozoo.report.gallery import PREVIEWS
 
 log = logging.getLogger("histozoo")
-_CHUNK_PIXELS = 16 * 224**2  # for each core
+_CHUNK_PIXELS = 48 * 224**2  # for each core
 _CHUNKS_AHEAD = 2
 
 
@@ -176,7 +176,7 @@ class _Embedder:
         self, read: Callable[[int], Image], start: int, listing: Listing
     ) -> Iterator[tuple[int, list[Image | None]]]:
         """Later chunks are decoded while the networks run on this one."""
-        share = int(np.clip(_CHUNK_PIXELS // listing.patch_pixels // 2 * 2, 2, 32))
+        share = int(np.clip(_CHUNK_PIXELS // listing.patch_pixels // 2 * 2, 2, 48))
         shares = (
             range(first, min(first + share, listing.count)) for first in range(start, listing.count, share)
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,20 +22,22 @@ class Pixels:
 
     samples: Samples
     views: Viewer | None
-    _kept: dict[int, Image] = field(default_factory=dict)
+    _kept: dict[Any, Image] = field(default_factory=dict)
     _room: int = _KEPT_BYTES
 
     @cached_property
     def n_views(self) -> int:
         return len(self.views(0, self.samples.image(0))) if self.views else 1
 
-    def __call__(self, at: int, view: int, rng: np.random.Generator | None) -> Image:
+    def __call__(self, at: int, view: int, rng: np.random.Generator | None, network: Any) -> Image:
         keeps = self.samples.slides and not view and rng is None
-        if not keeps or (image := self._kept.get(at)) is None:
+        key = at, network and (network.preprocessing["size_px"], network.preprocessing["interpolation"])
+        if not keeps or (image := self._kept.get(key)) is None:
             image = self.samples.image(at)
             image = self.views.one(at, image, view, rng) if self.views else image
+            image = network.resize(image) if network else image
             if keeps and self._room > 0:
-                self._kept[at], self._room = image, self._room - image.nbytes
+                self._kept[key], self._room = image, self._room - image.nbytes
         return np.array(image, order="C")
 
 
@@ -70,5 +73,7 @@ class Subset:
             raise InputError("A plugin asked for features without 'features' in its record's needs.")
         return self._features[self._rows, view]
 
-    def pixels(self, index: int, view: int = 0, rng: np.random.Generator | None = None) -> Image:
-        return self._pixels(int(self._rows[index]), range(self.n_views)[view], rng)
+    def pixels(
+        self, index: int, view: int = 0, rng: np.random.Generator | None = None, network: Any = None
+    ) -> Image:
+        return self._pixels(int(self._rows[index]), range(self.n_views)[view], rng, network)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from histozoo.api.contracts import Array
 from histozoo.data.files import flat_name, write_bytes, write_text
 from histozoo.data.samples import Samples
 from histozoo.data.splits import Fold
@@ -23,18 +24,18 @@ if TYPE_CHECKING:
 _SHOWN = 8
 
 
-def explanations(model: Any, fitter: Fitter, fold: Fold) -> bytes | None:
-    """The same test patches for every row, so that rows can be compared."""
+def explanations(model: Any, fitter: Fitter, fold: Fold, chances: Array) -> bytes | None:
+    """The same test patches for every row, so that rows can be compared. `chances` are the tested's."""
     from histozoo.data.slides.pictures import sheet, tinted
 
     tested, background = fold.tested, fitter.task.samples.backgrounds["patch"]
     shown = [at for at, name in enumerate(fitter.classes) if name != background][:_SHOWN]
-    by_class = [tested[fitter.labels[tested] == at] for at in shown]
+    by_class = [np.flatnonzero(fitter.labels[tested] == at) for at in shown]
     rows = np.concatenate([own[spaced(len(own), _SHOWN // len(shown))] for own in by_class])
     if not len(rows):
         return None
-    patches, labels = fitter.patches.at(rows), fitter.labels[rows]
-    maps, chances = model.explain(patches, labels), model.predict_proba(patches)
+    patches, labels = fitter.patches.at(tested[rows]), fitter.labels[tested[rows]]
+    maps, chances = model.explain(patches, labels), chances[rows]
     pictures = [
         (
             tinted(patches.pixels(at), np.asarray(maps[at])),
@@ -112,7 +113,7 @@ def _write_heat_maps(row: Row, outcome: Outcome, folder: Path) -> None:
         )
 
 
-def _for_qupath(grid: Any, corners: Any) -> dict[str, Any]:
+def _for_qupath(grid: Any, corners: Array) -> dict[str, Any]:
     import shapely
 
     from histozoo.data.slides.outlines import to_qupath

@@ -47,6 +47,7 @@ class Row:
         data += [protocol] if (protocol := task.settings["protocol"]) != "default" else []
         trainer = [training.VERSION, self.setup.device, self.setup.precision] if self.setup else []
         data += [] if self.portion.fraction == 1 else [self.portion.fraction, self.portion.fingerprint]
+        data += [self.start["row"]] if self.start else []
         return digest([VERSION, data, self.recipe.plugins, features, *trainer])[:12]
 
     @cached_property
@@ -58,7 +59,7 @@ class Row:
     def stem(self) -> str:
         """Equal for rows that differ only in what comes after the patch predictions."""
         parts = [self.recipe.plugins.get(kind) for kind in ("strategy", "head")]
-        return digest([self.inputs, parts, self.portion.fingerprint])
+        return digest([self.inputs, parts, self.portion.fingerprint, self.start])
 
     @property
     def trains_strategy(self) -> bool:

@@ -77,7 +77,11 @@ class Predictor:
             parts = {split: self._predict(model, rows) for split, rows in fold.held_out.items()}
             seconds["predict"] = time.perf_counter() - began
             if hasattr(model, "explain") and not self._held_out and len(fold.tested):
-                self._explain(model, fold)
+                self._explain(
+                    model,
+                    fold,
+                    np.concatenate([part.probabilities for split, part in parts.items() if split != "val"]),
+                )
             self._held_out[key] = Predicted(parts, details, seconds)
         return self._held_out[key]
 
@@ -90,9 +94,9 @@ class Predictor:
             self._inner[key] = Predicted({"fit": part}, {}, {"fit": seconds})
         return self._inner[key]
 
-    def _explain(self, model: Any, fold: Fold) -> None:
+    def _explain(self, model: Any, fold: Fold, chances: Array) -> None:
         try:
-            self.explained = explanations(model, self.fitter, fold)
+            self.explained = explanations(model, self.fitter, fold, chances)
         except Exception as error:  # a picture is not worth a trained row
             log.debug("No Grad-CAM.", exc_info=True)
             self.fitter.notes.append(f"it has no Grad-CAM picture ({describe(error)}).")

@@ -1,7 +1,7 @@
 """`--pretrain-data`: the in-domain start is trained once, for every row whose strategy asks for it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,20 @@ FOLDER = "pretraining"
 
 def wants_start(recipe: Recipe) -> bool:
     return any(IN_DOMAIN in step.options.values() for step in parse(recipe.strategy))
+
+
+def runnable(recipes: list[Recipe], typed: Sequence[str], has_data: bool, was_given: bool) -> list[Recipe]:
+    """Less a suite's own in-domain recipes, where there is nothing to train their start on."""
+    plain = [recipe for recipe in recipes if not wants_start(recipe)]
+    if was_given and plain == recipes:
+        raise InputError(
+            "No recipe of this run uses --pretrain-data. Add --strategy finetune:init=in-domain."
+        )
+    if not has_data and any(wants_start(Recipe(strategy=text)) for text in typed):
+        raise InputError(
+            "init=in-domain needs --pretrain-data: the slides or patches to train that start on."
+        )
+    return recipes if has_data else plain
 
 
 def resolve_with(recipe: Recipe, registry: Registry, start: Path | None = None) -> Resolved:
@@ -90,14 +104,29 @@ def plan_starts(
 
 def train_starts(rows: Sequence[Row], out: Path, failures: list[Failure]) -> None:
     log.info("Training the in-domain start on %s.", rows[0].task.samples.source)
-    execute_rows(list({row.id: row for row in rows}.values()), out / FOLDER, failures)
+    execute_rows(list(rows), out / FOLDER, failures)
 
 
-def finished_start(row: Row, out: Path) -> tuple[Path, dict[str, Any]] | None:
-    """Its model, and what the rows that use it record."""
-    if not is_finished(out / FOLDER, row.id):
-        return None
-    folder = out / FOLDER / "results" / row.id
-    result = read_result(folder / RESULT)
-    about = {"row": row.id, "data": result["data"]["name"], "n_train": result["fits"][0]["n_train"]}
-    return find_saved(folder)[0].path, about | {"seconds": round(sum(result["seconds"].values()), 1)}
+def with_starts(
+    recipes: Sequence[Recipe],
+    starts: Mapping[Recipe, Row],
+    registry: Registry,
+    out: Path,
+    failures: list[Failure] | None,
+) -> tuple[list[Resolved], dict[Recipe, dict[str, Any]]]:
+    """Each recipe with the file of its start, and what to record of that. A dry run passes no `failures`."""
+    resolved, abouts = [], dict[Recipe, dict[str, Any]]()
+    for recipe in recipes:
+        start, file = starts.get(recipe), None
+        about: dict[str, Any] = {"row": start.id} if start else {}
+        if start and is_finished(out / FOLDER, start.id):
+            folder = out / FOLDER / "results" / start.id
+            file, result = find_saved(folder)[0].path, read_result(folder / RESULT)
+            about |= {"data": result["data"]["name"], "n_train": result["fits"][0]["n_train"]}
+            about["seconds"] = round(sum(result["seconds"].values()), 1)
+        elif wants_start(recipe) and failures is not None:
+            failures.append(Failure(recipe, InputError("Its in-domain start could not be trained.")))
+            continue
+        resolved.append(resolve_with(recipe, registry, file))
+        abouts[resolved[-1].recipe] = about
+    return resolved, abouts

@@ -1,8 +1,9 @@
 """Find the installed plugins. One that is broken is listed, and harms no other."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from importlib.metadata import EntryPoint, entry_points
+from functools import cache, partial
+from importlib.metadata import Distribution, entry_points
 
 import pluggy
 
@@ -22,8 +23,12 @@ class Entry:
     record: Record
     package: str
     version: str
-    code: str | None
-    """A digest of its source. None if that was edited after this process imported it."""
+    hash_code: Callable[[], str | None]
+
+    @property
+    def code(self) -> str | None:
+        """A digest of its source. None if that was edited after this process imported it."""
+        return self.hash_code()
 
 
 @dataclass
@@ -59,18 +64,17 @@ def load_plugins() -> Registry:
     manager.add_hookspecs(hooks)
     registry = Registry()
     # pluggy's own loader stops at the first plugin that fails, and skips a repeated name silently.
-    points = sorted(
-        entry_points(group=GROUP), key=lambda point: (_package(point)[0] != GROUP, _package(point))
-    )
-    for point in points:
+    points, package_of = entry_points(group=GROUP), cache(_package)
+    packages = [(point, package_of(point.dist) or (point.module, "")) for point in points]
+    for point, package in sorted(packages, key=lambda pair: (pair[1][0] != GROUP, pair[1])):
         try:
-            records = _records(manager, point.load(), f"{_package(point)[0]}:{point.name}")
+            records = _records(manager, point.load(), f"{package[0]}:{point.name}")
             for record in records:
                 options_of(record)  # fails here, not later, if its callable is none
-            origin = *_package(point), code_digest(point)
+            origin = *package, cache(partial(code_digest, point))
             registry.entries += [Entry(record, *origin) for record in records]
         except (Exception, SystemExit) as error:
-            where = f"{point.name} ({point.value}, from {_package(point)[0]})"
+            where = f"{point.name} ({point.value}, from {package[0]})"
             registry.problems.append(f"The plugin {where} did not load: {describe(error)}")
     for kind, name in dict.fromkeys((type(entry.record), entry.record.name) for entry in registry.entries):
         if len(found := registry.named(kind, name)) > 1:
@@ -78,8 +82,8 @@ def load_plugins() -> Registry:
     return registry
 
 
-def _package(point: EntryPoint) -> tuple[str, str]:
-    return (point.dist.name, point.dist.version) if point.dist else (point.module, "")
+def _package(distribution: Distribution | None) -> tuple[str, str] | None:
+    return (distribution.name, distribution.version) if distribution else None
 
 
 def _records(manager: pluggy.PluginManager, plugin: object, name: str) -> list[Record]:

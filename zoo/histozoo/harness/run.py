@@ -29,9 +29,9 @@ from histozoo.harness.grid import grid, with_options
 from histozoo.harness.pictures import write_previews
 from histozoo.harness.plan import Row, check_recipe, check_slides_are_whole, check_values
 from histozoo.harness.pretraining import resolve_with, wants_start
-from histozoo.harness.registry import Registry, load_plugins
+from histozoo.harness.registry import load_plugins
 from histozoo.harness.resolve import Resolved, Use, find_one
-from histozoo.harness.rows import execute_rows, forecast_rows, plan_rows, report_failures, survive
+from histozoo.harness.rows import execute_rows, forecast_rows, plan_rows, report_failures
 from histozoo.harness.task import Task, read_samples, under_protocol
 from histozoo.report.board import Failure, read_board
 from histozoo.report.forecast import Forecast
@@ -95,7 +95,11 @@ def run(
         grid, own, bases, {part: texts(names) for part, names in parts.items()}, texts(option), registry
     )
     has_start = pretrain_data is not None or (data is None and own.pretrain_phantom is not None)
-    for recipe in _with_start_data(lay_out(), has_start, pretrain_data is not None):
+    typed = [*texts(strategy), *texts(option), *(each.strategy for each in bases)]
+    runnable = partial(
+        pretraining.runnable, typed=typed, has_data=has_start, was_given=pretrain_data is not None
+    )
+    for recipe in runnable(lay_out()):
         resolve_with(recipe, registry)  # a misspelt name is refused before any data is read
     arguments.check_out(out)
     read_board([out])
@@ -119,7 +123,8 @@ def run(
         samples = read_samples(chosen, _or_phantom(data, own, own.phantom, drawn), how, listed(order))
         if not dry_run:
             write_previews(samples, out)
-        wanted = _with_start_data(lay_out(len(samples.classes) > 1), has_start, pretrain_data is not None)
+        if (wanted := runnable(every := lay_out(len(samples.classes) > 1))) != every:
+            log.warning("The rows with an in-domain start are left out: they need --pretrain-data.")
         task = _task(chosen, samples, [resolve_with(recipe, registry) for recipe in wanted], settings)
         published = dict(zip(own.fractions, own.train_groups, strict=False))
         shares = shares or ([] if counts else list(own.fractions))
@@ -136,12 +141,13 @@ def run(
             before = pretraining.pretraining_task(task, earlier, settings["pretrain_data"])
             usual = partial(with_options, suite=own, options=texts(option))
             starts = pretraining.plan_starts(before, wanted, usual, registry, failures)
-            if starts and not dry_run:
-                pretraining.train_starts(list(starts.values()), out, failures)
-        resolved, abouts = _started(wanted, starts, registry, out, dry_run, failures)
+        if (first := list({row.id: row for row in starts.values()}.values())) and not dry_run:
+            pretraining.train_starts(first, out, failures)
+        resolved, abouts = pretraining.with_starts(
+            wanted, starts, registry, out, None if dry_run else failures
+        )
         rows = plan_rows(task, resolved, portions, abouts, failures)
         if dry_run:
-            first = list({row.id: row for row in starts.values()}.values())
             costs = forecast_rows(first, out / pretraining.FOLDER, Path(scratch), failures)
             costs += forecast_rows(rows, out, Path(scratch), failures)
             report_failures(failures, bool(costs))
@@ -169,40 +175,6 @@ def _or_phantom(data: Data, suite: Suite, draw: Callable[[Path], Path] | None, f
         raise InputError(f"The suite {suite.name} needs --data: class folders, or a table of path and label.")
     folder.mkdir(parents=True, exist_ok=True)
     return draw(folder)
-
-
-def _with_start_data(recipes: list[Recipe], has_start: bool, was_given: bool) -> list[Recipe]:
-    """Less those that want an in-domain start, where there is nothing to train one on."""
-    plain = [recipe for recipe in recipes if not wants_start(recipe)]
-    if was_given and plain == recipes:
-        raise InputError(
-            "No recipe of this run uses --pretrain-data. Add one, as --strategy finetune:init=in-domain."
-        )
-    if not has_start and not plain:
-        raise InputError(
-            "init=in-domain needs --pretrain-data: the slides or patches to train that start on."
-        )
-    return recipes if has_start else plain
-
-
-def _started(
-    recipes: list[Recipe],
-    starts: dict[Recipe, Row],
-    registry: Registry,
-    out: Path,
-    dry_run: bool,
-    failures: list[Failure],
-) -> tuple[list[Resolved], dict[Recipe, dict[str, Any]]]:
-    """Each recipe with the file of its start, and what to record of that."""
-    resolved, abouts = [], dict[Recipe, dict[str, Any]]()
-    for recipe in recipes:
-        with survive(recipe, failures):
-            start = pretraining.finished_start(starts[recipe], out) if recipe in starts else None
-            if wants_start(recipe) and not (start or dry_run):
-                raise InputError("Its in-domain start could not be trained.")
-            resolved.append(resolve_with(recipe, registry, start[0] if start else None))
-            abouts |= {resolved[-1].recipe: start[1]} if start else {}
-    return resolved, abouts
 
 
 def _task(suite: Use[Suite], samples: Samples, recipes: list[Resolved], settings: dict[str, Any]) -> Task:

@@ -125,7 +125,7 @@ def _efficiency(curves: Curves, names: Sequence[str]) -> Chart:
     y_ticks = [
         (y(1 - drop), f"{1 - drop:.3g}") for drop in _ticks(1 - bottom, 0.05) if 1 - drop > bottom - 1e-9
     ]
-    legend = [name if name in curves.points else "" for name in names]
+    legend = [curves.labels[name] if name in curves.points else "" for name in names]
     return Chart(curves.title, f"labelled {curves.group_word}", 190, x_ticks, y_ticks, lines, legend)
 
 

@@ -24,6 +24,7 @@ class Curves:
     group_word: str
     points: dict[str, list[Point]]
     """By recipe, from the least data to the most."""
+    labels: dict[str, str]
 
     def table(self) -> Table:
         sizes = sorted({(point.fraction, point.n_groups) for own in self.points.values() for point in own})
@@ -33,7 +34,7 @@ class Curves:
                 (p.fraction, p.n_groups): show(p.value) + f" ±{p.error:.3f}" * bool(p.error) + p.mark
                 for p in own
             }
-            cells.append([name, *(texts.get(size, "") for size in sizes)])
+            cells.append([self.labels[name], *(texts.get(size, "") for size in sizes)])
         header = [self.title, *(f"{percent(fraction)} ({n_groups:g})" for fraction, n_groups in sizes)]
         return Table(header, cells, [False] * len(header), [])
 
@@ -65,4 +66,13 @@ def curves(
             points[name][size[0]] = Point(*size, scores[metric], error or 0, tested.mark(where))
     found = {name: [own[key] for key in sorted(own)] for name, own in points.items() if own}
     word = next((result["split"]["groups"] for _, result in named if "groups" in result["split"]), "groups")
-    return Curves(title, word, found) if found else None
+    labels = {name: name for name in found}
+    for name, result in named:
+        if name in found and where[0] != result["level"]:  # an aggregator changes no patch
+            labels[name] = (
+                " / ".join(part for part in name.split(" / ") if part != result["recipe"]["aggregator"])
+                or name
+            )
+    firsts = {label: name for name, label in reversed(labels.items())}
+    found = {name: own for name, own in found.items() if firsts[labels[name]] == name}
+    return Curves(title, word, found, labels) if found else None

@@ -99,9 +99,7 @@ def _read(result: Result, folder: Path) -> dict[Where, _Cases]:
             "draw": "int",
             f"p_{positive}": "float",
         }
-        table = pd.read_csv(
-            path, usecols=kinds.__contains__, dtype=kinds, keep_default_na=False, float_precision="round_trip"
-        )
+        table = pd.read_csv(path, usecols=kinds.__contains__, dtype=kinds, keep_default_na=False)
         for split, part in table[(table["label"] != "") & (table["split"] != "val")].groupby(
             "split", observed=True
         ):

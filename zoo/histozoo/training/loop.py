@@ -26,6 +26,13 @@ from histozoo.training.setup import Setup
 
 _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 _CHECKPOINT_SHARE = 0.05  # of the training time, at most
+_WRITTEN_BYTES_A_SECOND = 1e8  # of weights, with their optimiser's state
+
+
+def worth_saving_after(model: nn.Module) -> float:
+    """Seconds of training that cost less to repeat than to guard."""
+    learning = sum(each.nbytes for each in model.parameters() if each.requires_grad)
+    return learning / _WRITTEN_BYTES_A_SECOND / _CHECKPOINT_SHARE
 
 
 def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
@@ -59,7 +66,7 @@ def train(
     checkpoint: Path,
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The best weights, less the frozen ones, and the record of how they were reached."""
-    due = 0.0
+    due = time.perf_counter() + worth_saving_after(model)
 
     def save(learner: Learner) -> None:
         nonlocal due
@@ -100,7 +107,11 @@ def train(
         "seconds": round(time.perf_counter() - learner.began, 3),
         "curve": {name: [round(point[name], 4) for point in learner.curve] for name in learner.curve[0]},
     }
-    return learner.best or learner.changing(), record
+    best = learner.best or learner.changing()
+    # Lightning's objects refer to each other, and would hold all this until Python next seeks cycles.
+    trainer.strategy.optimizers, trainer.strategy.lr_scheduler_configs = [], []
+    vars(learner).clear()
+    return best, record
 
 
 @contextmanager

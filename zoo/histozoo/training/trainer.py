@@ -19,7 +19,7 @@ from histozoo.api.trainer import Examples, Load, Schedule
 from histozoo.engine.with_torch import TYPES
 from histozoo.training.batches import Batches, in_pieces
 from histozoo.training.learner import Rates
-from histozoo.training.loop import train, write_checkpoint
+from histozoo.training.loop import train, worth_saving_after, write_checkpoint
 from histozoo.training.memory import reusing_memory
 from histozoo.training.saved import Saved, find_saved, load_model, write_model
 from histozoo.training.setup import Setup
@@ -61,7 +61,9 @@ class FoldTrainer:
             with self.running(model):
                 prepare(model, rates)
                 best, record = train(model, rates, examples, validation, batches, n_classes, self.setup, last)
-            write_checkpoint(done, finished := {"best": best, "record": record})
+            finished = {"best": best, "record": record}
+            if record["seconds"] >= worth_saving_after(model):
+                write_checkpoint(done, finished)
             last.unlink(missing_ok=True)
         model.load_state_dict(finished["best"], strict=False)
         model.zero_grad()

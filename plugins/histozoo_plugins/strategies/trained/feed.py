@@ -69,8 +69,8 @@ class Feed:
     def _inputs(self, branch: Branch, keys: Sequence[Key], seeds: Sequence[int | None]) -> Tensor:
         def pixels(at: int) -> Tensor:
             rng = None if seeds[at] is None else np.random.default_rng(seeds[at])
-            image = branch.network.resize(self.patches.pixels(*keys[at][:2], rng=rng))
-            return _turned(torch.tensor(image), stored[at][2])
+            image = self.patches.pixels(*keys[at][:2], rng=rng, network=branch.network)
+            return _turned(torch.from_numpy(image), stored[at][2])
 
         # Pixels are cheap to turn, so they are kept upright. A front's output is kept for each turn.
         stored = keys if branch.has_front else [(patch, view, 0) for patch, view, _ in keys]

@@ -55,7 +55,7 @@ class Fitted:
     def explain(self, patches: histozoo.Patches, classes: NDArray[Any]) -> list[NDArray[Any]]:
         def pixels(at: int) -> list[torch.Tensor]:
             return [
-                torch.tensor(each.network.resize(patches.pixels(at)))[None] for each in self.model.branches
+                torch.tensor(patches.pixels(at, network=each.network))[None] for each in self.model.branches
             ]
 
         return [grad_cam(self.model, pixels(at), label) for at, label in enumerate(classes.tolist())]

@@ -64,6 +64,8 @@ def tile_cohort(
         {slide: own for slide, (_, own) in opened.items()}, labels, tiling.outlines, notes
     )
     background = class_outside(labels, lesions) if any(paths) else None
+    if not background:
+        notes.append("There are no outlines, so only aggregators that learn from slide labels can run.")
     slides = _for_each(rows, lambda row: _tile(opened[row["id"]][0], lesions.get(row["id"]), tiling), each)
 
     if blank := [slide for slide in slides if not len(slides[slide].cells)]:
@@ -132,7 +134,9 @@ def _patches(row: dict[str, Any], slide: Tiled, background: str | None, tiling: 
         shares = covered(slide.lesion, slide.corners, slide.grid.extent)
         labels[shares > 1e-9] = ""
         labels[shares > tiling.cover + 1e-9] = row["label"]
-    known = {name: row[name] for name in ("path", "split", "fold", "group", "site") if name in row}
+    known: dict[str, Any] = {
+        name: row[name] for name in ("path", "split", "fold", "group", "site") if name in row
+    }
     return pd.DataFrame(
         {
             "id": [f"{row['id']}@{x},{y}" for x, y in slide.corners.tolist()],

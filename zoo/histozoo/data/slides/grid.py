@@ -23,8 +23,10 @@ class Grid:
     path: str
     stamp: tuple[int, ...]
     level: int
+    shrink: int
+    """The level's blocks are made this many times smaller as they are decoded."""
     read_px: tuple[int, int]
-    """A patch's size at that level."""
+    """A patch's size after that."""
     patch_px: int
     extent: tuple[float, float]
     """A patch's size at level 0."""
@@ -42,7 +44,7 @@ class Grid:
 
     def axes(self) -> tuple[Array, Array]:
         """The x of each column and the y of each row. The last ones may hang over the edge."""
-        bounds, scale = self.slide.bounds, self.slide.planes[self.level].downsample
+        bounds, scale = self.slide.bounds, self.extent[0] / self.read_px[0]
         starts = np.floor(np.divide(bounds[:2], scale)) * scale
         counts = (
             np.ceil((np.add(bounds[:2], bounds[2:]) - starts - self.extent).clip(0) / self.step - 1e-9) + 1
@@ -54,7 +56,7 @@ class Grid:
 
     def reading_order(self, cells: Array) -> Array:
         """(column, row) pairs sorted down narrow bands, so that the blocks two rows share are still kept."""
-        scale = self.extent[0] / self.read_px[0]
+        scale = self.extent[0] / self.read_px[0] / self.shrink
         bands = cells[:, 0] * self.step[0] // (_BAND_PX * scale)
         return cells[np.lexsort((cells[:, 0], cells[:, 1], bands))]
 
@@ -62,8 +64,9 @@ class Grid:
         """The patch with this corner. Raises `Damaged` if any of it cannot be decoded."""
         slide, (width, height), patch_px = self.slide, self.read_px, self.patch_px
         plane = slide.planes[self.level]
-        if width == height == patch_px and slide.read_region and plane.downsample % 1:
+        if width == height == patch_px and self.shrink == 1 and slide.read_region and plane.downsample % 1:
             return slide.read_region(x, y, self.level, self.read_px)
+        plane = plane.shrunk(self.shrink)
         corner = round(x / plane.downsample), round(y / plane.downsample)
         pixels = plane.region(*corner, self.read_px, slide.background)
         if width == height == patch_px:
@@ -103,15 +106,17 @@ def lay_grid(path: str, tiling: Tiling, known_mpp: float | None = None) -> Grid:
         )
         factors = wanted / scales[level]
         factors = np.where(abs(factors - factors.round()) <= _TOLERANCE * factors, factors.round(), factors)
-    scale = slide.planes[level].downsample
-    width, height = np.rint(factors * tiling.patch_px).clip(1).astype(int).tolist()
+    plane, shrink = slide.planes[level], max(1, int(factors[0]))
+    shrink = shrink if (factors == shrink).all() and plane.divides(shrink) else 1
+    scale = plane.downsample * shrink
+    width, height = np.rint(factors / shrink * tiling.patch_px).clip(1).astype(int).tolist()
     if max(width, height) > 16_384:
         raise InputError(
             f"a patch would span {max(width, height):,} of its pixels. Check its scale and --mpp"
         )
     across, down = (np.array([width, height]) * scale * tiling.stride / tiling.patch_px).clip(1).tolist()
     extent = (width * scale, height * scale)
-    return Grid(path, stamped, level, (width, height), tiling.patch_px, extent, (across, down), own)
+    return Grid(path, stamped, level, shrink, (width, height), tiling.patch_px, extent, (across, down), own)
 
 
 def _own_mpp(slide: Slide, tiling: Tiling) -> tuple[float, float] | None:

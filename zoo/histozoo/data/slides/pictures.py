@@ -73,7 +73,8 @@ def tinted(image: Image, values: Array) -> PIL.Image.Image:
     levels = PIL.Image.fromarray(np.rint(255 * np.nan_to_num(values)).astype(np.uint8))
     heat = levels.resize(picture.size, PIL.Image.Resampling.BILINEAR)
     heat.putpalette(_palette().tobytes())
-    known = PIL.Image.fromarray((~np.isnan(values)).astype(np.uint8) * 160).resize(picture.size)
+    opacity = np.nan_to_num(90 + 80 * values).astype(np.uint8)
+    known = PIL.Image.fromarray(opacity).resize(picture.size, PIL.Image.Resampling.BILINEAR)
     return PIL.Image.composite(heat.convert("RGB"), picture, known)
 
 

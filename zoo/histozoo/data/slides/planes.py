@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+import PIL.Image
 from cachetools import LRUCache, cached
 
 from histozoo.api.contracts import Image
@@ -29,9 +30,28 @@ class Plane:
     block_px: tuple[int, int]
     decode: Callable[[int, int], Image | None]
     """From a block's column and row. None where nothing was scanned. It may be cut short at the edge."""
+    decode_small: Callable[[int, int, int], Image | None] | None = None
+    """The same, and 2, 4 or 8 times smaller, where the codec can do that for less."""
 
-    def region(self, x: int, y: int, size: tuple[int, int], blank: Colour, lenient: bool = False) -> Image:
-        """In this level's own pixels. If `lenient`, a damaged block is left blank."""
+    def divides(self, factor: int) -> bool:
+        return self.block_px[0] % factor == self.block_px[1] % factor == 0
+
+    def shrunk(self, factor: int) -> "Plane":
+        """As if the slide had that level too. The factor must divide it."""
+
+        def decode(column: int, row: int) -> Image | None:
+            if self.decode_small and factor in (2, 4, 8):
+                return self.decode_small(column, row, factor)
+            block = self.decode(column, row)
+            return None if block is None else np.asarray(PIL.Image.fromarray(block).reduce(factor))
+
+        block_px = self.block_px[0] // factor, self.block_px[1] // factor
+        return self if factor == 1 else Plane((self.key, factor), self.downsample * factor, block_px, decode)
+
+    def region(
+        self, x: int, y: int, size: tuple[int, int], blank: Colour, damaged: Colour | None = None
+    ) -> Image:
+        """In this level's own pixels. A block that will not decode takes the colour `damaged`, if given."""
         (width, height), (across, down) = size, self.block_px
         image = np.empty((height, width, 3), np.uint8)
         image[0] = blank
@@ -43,9 +63,9 @@ class Plane:
             except Exception as error:  # each codec has types of its own
                 if isinstance(error, OSError) and error.errno:
                     raise  # the disk's fault, not the slide's
-                if not lenient:
+                if not damaged:
                     raise Damaged(describe(error)) from None
-                continue
+                block = np.full((down, across, 3), damaged, np.uint8)
             if block is not None:
                 left, top = column * across - x, row * down - y
                 part = block[max(-top, 0) : height - top, max(-left, 0) : width - left]

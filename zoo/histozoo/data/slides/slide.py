@@ -23,7 +23,7 @@ from histozoo.data.slides.planes import WHITE, Colour, Damaged, Plane
 MAX_HANDLES = 64
 _SHARED_CACHE_BYTES = 64 << 20
 _BLOCK_PX = 256
-# Formats whose JPEG tiles are their pixels as they stand, with no overlaps or offsets to apply.
+# Formats whose tiles are their pixels as they stand, with no overlaps or offsets to apply.
 _PLAIN_TIFFS = ("aperio", "generic-tiff")
 _COARSEST_BY_TAG = 12  # µm/px. Past this, a resolution tag is a printer's dots an inch
 
@@ -119,7 +119,7 @@ def _with_openslide(path: str, key: Any, vendor: str) -> Slide:
     about, size = dict(handle.slide.properties), handle.slide.dimensions
     if vendor in _PLAIN_TIFFS:
         with suppress(Exception):  # it is only the quicker way
-            direct = tiff.jpeg_levels(path)
+            direct = tiff.plain_levels(path)
 
     def block(level: int, scale: float, block_px: tuple[int, int], column: int, row: int) -> Image:
         x, y = round(column * block_px[0] * scale), round(row * block_px[1] * scale)
@@ -128,7 +128,7 @@ def _with_openslide(path: str, key: Any, vendor: str) -> Slide:
     planes = []
     for level, scale in enumerate(handle.slide.level_downsamples):
         if own := direct.get(handle.slide.level_dimensions[level]):
-            planes.append(Plane((key, level), scale, own.block_px, own.pixels))
+            planes.append(own.plane((key, level), scale))
             continue
         across, down = (int(about.get(f"openslide.level[{level}].tile-{n}", 0)) for n in ("width", "height"))
         block_px = (
@@ -151,8 +151,7 @@ def _without_openslide(path: str, key: Any) -> Slide:
         if tiff.needs_tifffile(path) or levels[0].page.is_tiled or size[0] * size[1] > MAX_PIXELS:
             tiff.check_brightfield(levels[0])
             planes = [
-                Plane((key, at), _downsample(size, level.size), level.block_px, level.pixels)
-                for at, level in enumerate(levels)
+                level.plane((key, at), _downsample(size, level.size)) for at, level in enumerate(levels)
             ]
             return Slide(size, (0, 0, *size), planes, stated, _COARSEST_BY_TAG)
     size = read_image(path).shape[1::-1]

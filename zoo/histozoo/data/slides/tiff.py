@@ -1,10 +1,10 @@
 """The tiles or strips of a TIFF, decoded directly.
 
-This reads what OpenSlide refuses, such as OME-TIFF. On the JPEG tiles that both can read, it gives
-OpenSlide's pixels in a third of the time.
+This reads what OpenSlide refuses, such as OME-TIFF. Where both can read a file, it gives OpenSlide's
+pixels in a third of the time, and notices corrupt tiles that OpenSlide lets through.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
@@ -17,8 +17,10 @@ import tifffile
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
 from histozoo.data.images import MAX_PIXELS, to_rgb
+from histozoo.data.slides.planes import Plane
 
 _JPEG, _GREY, _RGB, _PALETTE, _YCBCR = 7, 1, 2, 3, 6
+_LOSSLESS = (1, 5, 8, 32946, 50000)  # none, LZW, two numbers for deflate, and Zstandard
 # Aperio stores RGB in JPEG tiles that do not say so. This marker does.
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _MICRONS = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
@@ -55,20 +57,33 @@ class TiffLevel:
         is_colour = page.photometric in (_RGB, _YCBCR) and page.shaped[-1] == 3 and page.bitspersample == 8
         return is_colour and page.compression == _JPEG
 
-    def values(self, column: int, row: int) -> Array | None:
-        """One block as stored: (height, width, channels)."""
+    @property
+    def is_lossless_rgb(self) -> bool:
+        page = self.page
+        return (page.photometric, page.shaped[-1], page.bitspersample) == (
+            _RGB,
+            3,
+            8,
+        ) and page.compression in _LOSSLESS
+
+    def values(self, column: int, row: int, shrink: int = 1) -> Array | None:
+        """One block as stored: (height, width, channels). Only JPEG tiles can shrink."""
         (width, height), (across, down) = self.size, self.block_px
         n_columns, n_rows = -(-width // across), -(-height // down)
         if not (0 <= column < n_columns and 0 <= row < n_rows):
             return None
         numbers = [(plane * n_rows + row) * n_columns + column for plane in range(self.page.shaped[0])]
-        parts = [self._segment(page, number) for page in self.pages for number in numbers]
+        parts = [self._segment(page, number, shrink) for page in self.pages for number in numbers]
         if any(part is None for part in parts):
             return None
         block = np.concatenate(parts, axis=2) if parts[1:] else parts[0]
-        return block[: height - row * down, : width - column * across]
+        return block[: -((row * down - height) // shrink), : -((column * across - width) // shrink)]
 
-    def pixels(self, column: int, row: int) -> Image | None:
+    def plane(self, key: Hashable, downsample: float) -> Plane:
+        small = self.values if self.is_colour_jpeg and self.page.is_tiled else None
+        return Plane(key, downsample, self.block_px, self._pixels, small)
+
+    def _pixels(self, column: int, row: int) -> Image | None:
         if (block := self.values(column, row)) is None:
             return None
         if self.page.photometric == _PALETTE:
@@ -79,7 +94,7 @@ class TiffLevel:
             return block
         return to_rgb(PIL.Image.fromarray(block[..., 0] if block.shape[2] == 1 else block))
 
-    def _segment(self, page: Any, number: int) -> Any:
+    def _segment(self, page: Any, number: int, shrink: int) -> Any:
         if not (length := page.databytecounts[number]):
             return None
         with open(self.path, "rb", buffering=0) as file:  # so that hundreds of slides hold no descriptors
@@ -89,7 +104,8 @@ class TiffLevel:
             return self.page.decode(data, number, jpegtables=page.jpegtables)[0][0]
         # tifffile's decoder would return a corrupt tile as grey or noise, without a word.
         start = data[:2] + _ADOBE_RGB * (self.page.photometric == _RGB) + (page.jpegtables or b"")[2:-2]
-        return simplejpeg.decode_jpeg(start + data[2:], strict=True)
+        width, height = (side // shrink if shrink > 1 else 0 for side in self.block_px)
+        return simplejpeg.decode_jpeg(start + data[2:], min_width=width, min_height=height, strict=True)
 
 
 def is_tiff(path: str) -> bool:
@@ -129,11 +145,11 @@ def check_brightfield(level: TiffLevel) -> None:
         raise InputError(f"its {channels} channels are not red, green and blue. Save it as an RGB image")
 
 
-def jpeg_levels(path: str) -> dict[tuple[int, int], TiffLevel]:
-    """By size: the pages that are made of JPEG tiles."""
+def plain_levels(path: str) -> dict[tuple[int, int], TiffLevel]:
+    """By size: the pages of RGB tiles, in JPEG or a lossless codec."""
     with tifffile.TiffFile(path) as file:
         levels = [TiffLevel(path, [page]) for page in file.pages if page.keyframe.is_tiled]
-    return {level.size: level for level in reversed(levels) if level.is_colour_jpeg}
+    return {level.size: level for level in reversed(levels) if level.is_colour_jpeg or level.is_lossless_rgb}
 
 
 def _mpp_by_tag(page: Any) -> tuple[float, float] | None:

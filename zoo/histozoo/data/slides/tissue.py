@@ -15,6 +15,7 @@ from histozoo.data.slides.grid import Grid
 _PIXELS_A_PATCH = 12  # along one side, in the overview
 _MOST_PIXELS = 12_000_000
 _WINDOW_PX = 2048
+_DAMAGED = (255, 0, 255)  # it counts as tissue, so that its patches are tried, and reported if they fail
 _LEAST_TISSUE = 0.2  # of a patch
 _LEAST_TINT, _LEAST_SHADE = 7, 45  # levels by which tissue differs from glass, in colour or in darkness
 
@@ -74,6 +75,9 @@ def read_overview(grid: Grid, each: Callable[..., Any] = map) -> Overview:
     wanted = min(min(grid.extent) / _PIXELS_A_PATCH, max(width, height) / 256)
     wanted = max(wanted, (width * height / _MOST_PIXELS) ** 0.5, 1)
     plane = [plane for plane in slide.planes if plane.downsample <= 1.8 * wanted][-1]
+    plane = plane.shrunk(
+        max(by for by in (1, 2, 4, 8) if plane.divides(by) and by <= max(1, wanted / plane.downsample))
+    )
     shrink = max(1, round(wanted / plane.downsample))
     scale, window = plane.downsample * shrink, max(1, _WINDOW_PX // shrink)
     x, y = int(left // plane.downsample), int(top // plane.downsample)
@@ -83,7 +87,7 @@ def read_overview(grid: Grid, each: Callable[..., Any] = map) -> Overview:
         row, column = corner
         part = image[row : row + window, column : column + window]
         size = part.shape[1] * shrink, part.shape[0] * shrink
-        pixels = plane.region(x + column * shrink, y + row * shrink, size, slide.background, lenient=True)
+        pixels = plane.region(x + column * shrink, y + row * shrink, size, slide.background, _DAMAGED)
         part[:] = np.asarray(PIL.Image.fromarray(pixels).reduce(shrink))
 
     list(each(fill, product(range(0, image.shape[0], window), range(0, image.shape[1], window))))

@@ -1,0 +1,114 @@
+"""`embed` on slides made of Kather tiles: beside TIAToolbox, beside the bare network, and in memory."""
+
+import json
+from itertools import product
+from pathlib import Path
+
+import h5py
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import histozoo
+from histozoo.data.slides import slide
+from histozoo.engine.weights import find_model
+
+SOURCE = "timm/resnet18.a1_in1k"
+TILE_PX = 256
+EMBED = ("-m", "histozoo", "embed", "-b", "resnet18", "--mpp", 1.0, "--patch-px", 224, "--stride-px", 160)
+SETTINGS = {"backbone": "resnet18", "mpp": 1.0, "patch_px": 224, "stride_px": 160}
+# The slide's size and its tissue's, in tiles at 0.5 µm/px, and the levels' downsamples.
+SLIDES = {
+    "usual": ((32, 30), (32, 30), (1, 4, 16)),
+    "tenfold": ((100, 96), (100, 96), (1, 4, 16)),
+    "wide": ((392, 256), (100, 48), (1, 4, 16)),
+    "wide, one level": ((392, 256), (100, 48), (1,)),
+}
+
+
+@pytest.fixture(scope="session")
+def slides(data, tmp_path_factory):
+    """Tiles repeat, but each is decoded where it lies."""
+    rng, folder = np.random.default_rng(1), tmp_path_factory.mktemp("slides")
+    files = rng.permutation(sorted(data.glob("kather2016/0[1-6]*/*.jpg")))[:1600].reshape(-1, 2, 2)
+    bank = [np.vstack([np.hstack([Image.open(file) for file in row]) for row in four]) for four in files]
+    bank = [imagecodecs.jpeg8_encode(each[:TILE_PX, :TILE_PX].copy(), 90) for each in bank]
+    glass = imagecodecs.jpeg8_encode(np.full((TILE_PX, TILE_PX, 3), 242, np.uint8), 90)
+    for name, (size, tissue, downsamples) in SLIDES.items():
+        with tifffile.TiffWriter(folder / f"{name}.tiff", bigtiff=True) as file:
+            for by in downsamples:
+                cells = product(range(0, size[1], by), range(0, size[0], by))
+                file.write(
+                    (
+                        bank[rng.integers(len(bank))] if x < tissue[0] and y < tissue[1] else glass
+                        for y, x in cells
+                    ),
+                    shape=(size[1] * TILE_PX // by, size[0] * TILE_PX // by, 3),
+                    dtype="uint8",
+                    tile=(TILE_PX, TILE_PX),
+                    compression="jpeg",
+                    subfiletype=int(by > 1),
+                    resolution=(2e4 / by, 2e4 / by),
+                    resolutionunit="centimeter",
+                    metadata=None,
+                )
+    histozoo.embed(folder / "usual.tiff", backbone="resnet18", mpp=8, out=folder / "warm")  # caches the graph
+    return {name: folder / f"{name}.tiff" for name in SLIDES}
+
+
+def stored(name):
+    with h5py.File(next(Path("histozoo-features").glob("*.h5"))) as file:
+        return file.attrs[name] if name in file.attrs else len(file[name])
+
+
+@pytest.mark.parametrize("who", ["histozoo", "TIAToolbox"])
+@pytest.mark.parametrize("precision", ["auto", "fp32"])
+@pytest.mark.parametrize("turn", range(3))
+def test_beside_the_peer(
+    turn, precision, who, slides, request, bare_network, benchmark, once, process, figure
+):
+    used = precision if precision == "fp32" else bare_network(SOURCE)[1]
+    name = f"slide: {who} {used}"
+    if who == "histozoo":
+        once(name, process, *EMBED, slides["usual"], "--precision", precision, name=name)
+        n_patches = stored("coords")
+    else:
+        words = (
+            Path(__file__).with_name("peer_tiatoolbox.py"),
+            slides["usual"],
+            find_model(SOURCE).folder,
+            used,
+        )
+        report = json.loads(
+            once(name, process, *words, name=name, python=request.getfixturevalue("peer")).splitlines()[-1]
+        )
+        n_patches = report["patches"]
+        figure(f"{name}, s of imports", report["import_seconds"])
+    figure(f"{name}, patches", n_patches)
+    figure(f"{name}, patches/s", n_patches / benchmark.stats["min"])
+
+
+@pytest.mark.parametrize("how", ["command", "python", "python, through OpenSlide"])
+@pytest.mark.parametrize("turn", range(3))
+def test_ten_times_the_tissue(turn, how, slides, bare_network, benchmark, once, process, figure, monkeypatch):
+    """The bare network runs before and after."""
+    time_bare, name = bare_network(SOURCE)[0], f"tenfold slide: {how}"
+    if "OpenSlide" in how:  # as formats other than plain TIFF are read
+        monkeypatch.setattr(slide, "_PLAIN_TIFFS", ())
+    slide.open_slide.cache_clear()
+    bare = time_bare(1500)
+    if how == "command":
+        once(name, process, *EMBED, slides["tenfold"], name=name)
+    else:
+        once(name, histozoo.embed, slides["tenfold"], **SETTINGS)
+    bare_rate, rate = 3000 / (bare + time_bare(1500)), stored("coords") / benchmark.stats["min"]
+    figure(f"{name}, patches/s", rate)
+    figure(f"{name}, share kept", rate / bare_rate)
+
+
+@pytest.mark.parametrize("kind", ["wide", "wide, one level"])
+def test_a_slide_100000_px_wide(kind, slides, once, process, figure):
+    once(f"{kind} slide: command", process, *EMBED, slides[kind], name=f"{kind} slide: command")
+    figure(f"{kind} slide: command, patches", stored("coords"))

@@ -1,0 +1,230 @@
+"""Slides from end to end: the suite, its protocols, the in-domain start and the pictures."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import openslide
+import pandas as pd
+import pytest
+import shapely
+import torch
+from PIL import Image
+
+import histozoo
+from helpers import invoke, only_row, write_table
+from histozoo import InputError
+from histozoo.scoring.paired import compare
+from histozoo.training import loop
+from histozoo_plugins.strategies.trained.gradcam import grad_cam
+from histozoo_plugins.strategies.trained.model import Classifier
+from histozoo_suites import node_phantom
+from slide_helpers import LESION, damage, node, slide_cohort, write_tiff
+
+OUT = Path("histozoo-results")
+QUICK = ["finetune:epochs=1", "scratch:epochs=1"]
+
+
+def run(data, **settings):
+    return histozoo.run(
+        "frozen-section", data, **{"patch_px": 32, "stride_px": 32, "fractions": 1, **settings}
+    )
+
+
+@pytest.fixture
+def slides(root):
+    return slide_cohort(root, (("train", 8), ("val", 2), ("test", 4), ("external", 4)))
+
+
+def test_a_slide_table_gives_patch_slide_and_external_scores_and_pictures(slides):
+    words = ("--data", slides, "-b", "colour", "--patch-px", 32, "--stride-px", 32, "--fractions", "0.5,1")
+    assert invoke("run", "frozen-section", *words, "--transform", "none").exit_code == 0
+    board = histozoo.leaderboard(OUT)
+    lines = board.to_pandas()
+    assert lines[["train_groups", "n_test", "n_external", "n_patch"]].to_numpy().tolist() == [
+        [8, 4, 4, 144],
+        [4, 4, 4, 144],
+    ]
+    assert (lines[["auc", "external_auc", "patch_auc", "patch_sensitivity"]] == 1).all(axis=None)
+    pictures = board.folders[lines["row"][0]] / "pictures"
+    heat = np.asarray(Image.open(pictures / "slides" / "test0-1.tif.jpg"), float)  # twice the slide's size
+    assert heat[224, 224].sum() > heat[400, 400].sum() + 100 and heat[128, 224, 1] > heat[128, 224, 0] + 100
+    found = shapely.from_geojson((pictures / "slides" / "test0-1.tif.geojson").read_text())
+    assert shapely.union_all(shapely.get_parts(found)).equals(shapely.box(*LESION))
+    assert "tissue/train0-0.tif.jpg" in (OUT / "pictures.html").read_text()
+    assert "<img" not in (OUT / "leaderboard.html").read_text()
+
+
+def test_a_cohort_with_no_outlines_still_gets_a_leaderboard(root, slides):
+    table = write_table(root, pd.read_csv(slides).drop(columns="annotation"))
+    board = run(table, backbone="colour")
+    assert sorted(board.to_pandas()["aggregator"]) == ["abmil", "mean-pool"] and not board.failures
+    assert len(list(OUT.glob("results/*/pictures/heat-maps.jpg"))) == 1  # of the attention
+    with pytest.raises(InputError, match="slide labels only"):
+        run(table, backbone="colour", aggregator="top-k")
+
+
+def test_the_outlines_and_labels_of_test_slides_change_no_prediction(root, slides):
+    def predictions(out):
+        board = run(slides, backbone="colour", aggregator=["smoothed-max", "abmil:epochs=2"], out=out)
+        return [
+            board.predictions(row).filter(regex="^id|^p_")
+            for row in board.to_pandas().sort_values("aggregator")["row"]
+        ]
+
+    before, table = predictions("before"), pd.read_csv(slides)
+    tested = table.index[table["split"].isin(["test", "external"])]
+    table.loc[tested, ["label", "annotation"]] = table.loc[tested[::-1], ["label", "annotation"]].to_numpy()
+    write_table(root, table, slides.name)
+    assert all(a.equals(b) for a, b in zip(before, predictions("after"), strict=True))
+
+
+def test_a_slide_on_both_sides_is_refused_and_a_damaged_area_is_left_out(root, slides):
+    write_tiff(root / "test0-0.tif", node(0, 99), levels=[(64, 64)], compression="jpeg")
+    damage(root / "test0-0.tif", 1, 1)
+    board = run(slides, backbone="colour")
+    result, _ = only_row(board)
+    assert "damaged: 4 on test0-0.tif" in result["data"]["notes"][-1]
+    assert not board.predictions(result["row"], "patch")["id"].str.contains("test0-0.tif@64,64").any()
+    write_tiff(root / "test0-0.tif", node(0, [0, 0]), compression="lzw")
+    with pytest.raises(
+        InputError, match=r"both sides(.|\n)*test0-0.tif@.*train0-0.tif@|both sides(.|\n)*train0-0.tif@"
+    ):
+        run(slides, backbone="colour")
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """How many examples each run of the trainer had."""
+    counts = []
+    monkeypatch.setattr(
+        "histozoo.training.trainer.train", lambda *given: counts.append(given[4].count) or loop.train(*given)
+    )
+    return counts
+
+
+def test_the_start_is_trained_once_and_rows_that_differ_in_their_aggregator_share_a_model(
+    root, slides, tiny_resnet, trainings
+):
+    earlier = slide_cohort(root, (("train", 4), ("val", 2), ("test", 2)), seed=1, name="earlier.csv")
+    settings = {
+        "backbone": tiny_resnet,
+        "strategy": ["finetune", "finetune:init=in-domain"],
+        "option": QUICK[0],
+    }
+    settings |= {
+        "aggregator": ["mean", "top-k"],
+        "fractions": [0.25, 1],
+        "draws": 1,
+        "pretrain_data": earlier,
+    }
+    assert len(run(slides, **settings, dry_run=True).to_pandas()) == 9 and not OUT.exists()
+    board = run(slides, **settings)
+    assert not board.failures and len(board.results) == 8
+    assert trainings == [4 * 36, *[8 * 36, 2 * 36] * 2]
+    for row, result in board.results.items():
+        assert ("start" in result["fits"][0]["training"][0]) == ("in-domain" in result["recipe"]["strategy"])
+        assert (board.folders[row] / "models").exists() == (result["fraction"] == 1)
+        assert (board.folders[row] / "pictures" / "grad-cam.jpg").exists()
+    assert run(slides, **settings).results.keys() == board.results.keys() and len(trainings) == 5
+
+
+def test_a_start_needs_data_that_the_run_does_not_test_on(root, slides, tiny_resnet, trainings):
+    settings = {"backbone": tiny_resnet, "strategy": "finetune:init=in-domain"}
+    with pytest.raises(InputError, match="needs --pretrain-data"):
+        run(slides, **settings)
+    with pytest.raises(InputError, match="No recipe of this run uses --pretrain-data"):
+        run(slides, backbone="colour", pretrain_data=slides)
+    with pytest.raises(InputError, match=r"holds test0-0.tif@.*tests on"):
+        run(slides, **settings, pretrain_data=write_table(root, pd.read_csv(slides).drop(columns="split")))
+    assert not trainings
+
+
+def test_the_paper_protocol_follows_the_study_and_tests_against_the_in_domain_row(root, tiny_resnet):
+    slides = slide_cohort(root, (("train", 4), ("val", 2), ("test", 8)))
+    earlier = slide_cohort(root, (("train", 4), ("val", 2)), seed=1, name="earlier.csv")
+    board = run(slides, protocol="paper", backbone=tiny_resnet, option=QUICK, pretrain_data=earlier)
+    lines = board.to_pandas().assign(
+        start=lambda table: table["strategy"].str.extract("^(scratch|.*in-domain|finetune)")
+    )
+    rows = lines.set_index("start")["row"]
+    assert not board.failures and set(lines["against"]) == {"", rows["finetune:init=in-domain"]}
+    (training,) = board.results[rows["finetune"]]["fits"][0]["training"]
+    assert (training["optimiser"], training["rates"], training["n_examples"]) == (
+        "sgd",
+        [0.0005] * 2,
+        18 + 22,
+    )
+    ours, theirs = (
+        board.predictions(rows[name], "patch").query("split == 'test'")
+        for name in ("scratch", "finetune:init=in-domain")
+    )
+    expected = compare(
+        "hanley-mcneil",
+        (ours["label"] == "tumour").to_numpy(),
+        ours["p_tumour"].to_numpy(),
+        theirs["p_tumour"].to_numpy(),
+    )
+    assert lines.set_index("start")["patch_p_value"]["scratch"] == pytest.approx(expected.p)
+    assert "Hanley and McNeil" in str(board) and ".944" in str(board)
+
+
+def test_the_rate_sweep_has_each_start_at_each_rate_and_one_start_to_train(root, tiny_resnet):
+    slides = slide_cohort(root, (("train", 4), ("val", 2), ("test", 2)))
+    earlier = slide_cohort(root, (("train", 4), ("val", 2)), seed=1, name="earlier.csv")
+    forecast = run(slides, protocol="rate-sweep", backbone=tiny_resnet, pretrain_data=earlier, dry_run=True)
+    rates = forecast.to_pandas()["strategy"].str.extract(r"[:,]rate=([^,]+)")[0].astype(float)
+    assert rates[1:].value_counts().to_dict() == dict.fromkeys([5e-2, 5e-3, 5e-4, 5e-5, 5e-6], 3)
+
+
+@pytest.mark.parametrize(("p", "mark"), [(0.06, ""), (0.04, "*"), (0.0004, "**")])
+def test_the_papers_marks(p, mark):
+    from histozoo.report.significance import Tested as Row
+
+    assert Row("other", {("slide", "test"): p}).mark(("slide", "test")) == mark
+
+
+def test_grad_cam_of_a_pooled_map_is_its_class_activation_map(toys):
+    """Selvaraju et al., section 3.1: with a linear layer on the mean, the two are equal."""
+
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model, self.preprocessing, self.mean = (
+                torch.nn.Conv2d(3, 5, 2, 2),
+                {"size_px": 8},
+                torch.zeros(1),
+            )
+
+        def forward(self, pixels):
+            return self.model(pixels.permute(0, 3, 1, 2).float()).mean(dim=(2, 3))
+
+    torch.manual_seed(0)
+    model, pixels = Classifier([network := Network()], 2, 0), torch.randint(256, (1, 8, 8, 3))
+    torch.nn.init.normal_(model.head.weight)
+    maps = network.model(pixels.permute(0, 3, 1, 2).float())[0]
+    expected = torch.einsum("c,chw->hw", model.head.weight[1] - model.head.weight[0], maps).relu().detach()
+    assert grad_cam(model, [pixels], 1) == pytest.approx((expected / expected.max()).numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize("strategy", ["finetune", "last-stages", "head-only"])
+def test_a_transformer_gets_grad_cam_too(table, tiny_vit, strategy):
+    board = histozoo.run("classify", table, backbone=tiny_vit, strategy=f"{strategy}:epochs=1")
+    assert (board.folders[only_row(board)[0]["row"]] / "pictures" / "grad-cam.jpg").exists()
+
+
+def test_the_phantom_is_pyramids_with_asap_outlines_and_an_external_site(root):
+    splits = [(split, 2, site, side) for split, _, site, side in node_phantom.COHORT]
+    path = node_phantom.draw_cohort(root, splits)
+    table = pd.read_csv(path).set_index("split")
+    inside, outside = (
+        openslide.OpenSlide(root / table["path"][split].iloc[0]) for split in ("test", "external")
+    )
+    assert [float(each.properties["openslide.mpp-x"]) for each in (inside, outside)] == [0.25, 0.5]
+    assert min(inside.level_count, outside.level_count) > 1
+    assert "<ASAP_Annotations>" in (root / table["annotation"].dropna().iloc[0]).read_text()
+    result, _ = only_row(histozoo.run("frozen-section", path, backbone="lbp", fractions=1))
+    assert (
+        result["scores"]["patch"]["test"]["auc"] > 0.6
+        and json.dumps(result["data"]["tiling"]["mpp"]) == "0.5"
+    )
