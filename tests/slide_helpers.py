@@ -1,5 +1,6 @@
 """Small synthetic slides and outlines, written without the code under test."""
 
+import io
 import json
 
 import numpy as np
@@ -63,6 +64,30 @@ def write_leica(path, pixels, offset, whole):
         shared = {"tile": (64, 64), "metadata": None, "resolution": (2e4, 2e4), "resolutionunit": 3}
         file.write(painted((64, 64)), description=about, **shared)
         file.write(pixels, **shared)
+    return str(path)
+
+
+def write_mirax(path, pixels, scanned, side=64):
+    """At 0.5 µm/px, with one level. Only the `scanned` (column, row) tiles exist; the rest is to be black."""
+    folder, across, data, entries = path.with_suffix(""), pixels.shape[1] // side, io.BytesIO(), []
+    folder.mkdir(parents=True)
+    for column, row in scanned:
+        start = data.tell()
+        Image.fromarray(pixels[row * side :, column * side :][:side, :side]).save(data, "PNG")
+        entries += [row * across + column, start, data.tell() - start, 0]
+    (folder / "Data0000.dat").write_bytes(data.getvalue())
+    # After its version and the slide's id, pointers lead from the root to the level, and on to its one page.
+    index = np.array([16, 0, 20, 0, 28, len(scanned), 0, *entries], "<i4")
+    (folder / "Index.dat").write_bytes(b"01.02abc" + index.tobytes())
+    (folder / "Slidedat.ini").write_text(
+        f"[GENERAL]\nSLIDE_ID=abc\nIMAGENUMBER_X={across}\nIMAGENUMBER_Y={len(pixels) // side}\n"
+        "OBJECTIVE_MAGNIFICATION=20\n[HIERARCHICAL]\nHIER_COUNT=1\nNONHIER_COUNT=0\nINDEXFILE=Index.dat\n"
+        "HIER_0_NAME=Slide zoom level\nHIER_0_COUNT=1\nHIER_0_VAL_0_SECTION=L\n"
+        "[DATAFILE]\nFILE_COUNT=1\nFILE_0=Data0000.dat\n[L]\nIMAGE_CONCAT_FACTOR=0\nOVERLAP_X=0\nOVERLAP_Y=0\n"
+        "MICROMETER_PER_PIXEL_X=0.5\nMICROMETER_PER_PIXEL_Y=0.5\nIMAGE_FORMAT=PNG\nIMAGE_FILL_COLOR_BGR=0\n"
+        f"DIGITIZER_WIDTH={side}\nDIGITIZER_HEIGHT={side}\n"
+    )
+    Image.fromarray(pixels[::8, ::8]).save(path, "JPEG")
     return str(path)
 
 

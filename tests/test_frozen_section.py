@@ -185,7 +185,7 @@ def test_the_papers_marks(p, mark):
 
 
 def test_grad_cam_of_a_pooled_map_is_its_class_activation_map(toys):
-    """Selvaraju et al., section 3.1: with a linear layer on the mean, the two are equal."""
+    """With a linear layer on the mean, the two are equal."""
 
     class Network(torch.nn.Module):
         def __init__(self):

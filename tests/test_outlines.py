@@ -17,7 +17,18 @@ from histozoo import InputError, Tiling
 from histozoo.data.loading import Reading, load_samples
 from histozoo.data.slides.lesions import choose_lesions, covered
 from histozoo.data.slides.outlines import read_outlines, to_qupath
-from slide_helpers import LESION, SMALL, asap, node, qupath, slide_cohort, square, write_leica, write_tiff
+from slide_helpers import (
+    LESION,
+    SMALL,
+    asap,
+    node,
+    qupath,
+    slide_cohort,
+    square,
+    write_leica,
+    write_mirax,
+    write_tiff,
+)
 
 SIZE, BOUNDS = (256, 256), (0, 0, 256, 256)
 SLIDES = Reading(tiling=Tiling(**SMALL), expects_slides=True)
@@ -299,11 +310,13 @@ def test_amc_is_read_as_it_comes(root):
     for at, (split, label) in enumerate(
         (split, label) for split in ("train", "test") for label in ("negative", "positive")
     ):
-        write_tiff(root / split / "image" / label / "Slide001.tif", node(at % 2, at))
+        write_mirax(
+            root / split / "image" / label / "Slide001.mrxs", node(at % 2, at), list(np.ndindex(4, 4))
+        )
         save(root / split / "mask" / label / "Slide001.png", mask * (at % 2))
     table = load_samples(root, SLIDES).table
     counts = table[table["label"] == "positive"].groupby(["slide", "split"]).size().to_dict()
-    assert counts == {(f"{split}/image/positive/Slide001.tif", split): 9 for split in ("train", "test")}
+    assert counts == {(f"{split}/image/positive/Slide001.mrxs", split): 9 for split in ("train", "test")}
     assert table["slide"].nunique() == 4 and set(table["label"]) == {"negative", "positive"}
 
 

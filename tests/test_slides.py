@@ -21,7 +21,7 @@ from histozoo.data.slides import tiff
 from histozoo.data.slides.grid import Grid, lay_grid
 from histozoo.data.slides.planes import WHITE, Damaged, Plane
 from histozoo.data.slides.tissue import find_tissue, otsu
-from slide_helpers import GLASS, PINK, PURPLE, SMALL, damage, painted, write_leica, write_tiff
+from slide_helpers import GLASS, PINK, PURPLE, SMALL, damage, painted, write_leica, write_mirax, write_tiff
 
 PICTURE = noisy((150, 120, 170), 0, size=200, noise=40)
 
@@ -202,6 +202,14 @@ def test_what_was_not_scanned_is_white_and_no_tissue(root):
     assert grid.slide.bounds == (1000, 2000, 128, 96)
     assert (grid.read(984, 2000)[:, :16] == 255).all() and (grid.read(984, 2000)[:, 16:, 1] < 200).all()
     assert corners(path) == cells(1000, 2000, 1128, 2096)
+
+
+def test_mirax_is_read_with_its_gaps_white_though_it_asks_for_black(root):
+    pixels = noisy(PINK, 0, size=256)
+    path = write_mirax(root / "s.mrxs", pixels, [(1, 1), (2, 1), (1, 2)])
+    grid = lay_grid(path, Tiling(**SMALL))
+    assert corners(path) == cells(64, 64, 192, 128) | cells(64, 128, 128, 192)
+    assert np.array_equal(grid.read(112, 80), pixels[80:112, 112:144]) and (grid.read(128, 128) == 255).all()
 
 
 def test_bounds_may_be_negative(root, monkeypatch):

@@ -1,4 +1,4 @@
-"""Gated attention: Ilse, Tomczak and Welling, ICML 2018, equation 9."""
+"""Gated attention: Ilse, Tomczak and Welling, ICML 2018."""
 
 from collections.abc import Sequence
 

@@ -19,7 +19,7 @@ _LEAST_DEGREES, _LEAST_RED = 10, 0.35
 MACENKO_TARGET = (0.5626, 0.7201, 0.4062, 0.2159, 0.8012, 0.5581, 0.8558, 0.4477)
 # `measure_colour` of OpenSlide's test slide CMU-1-Small-Region (CC0).
 REINHARD_TARGET = (-0.6588, -0.0713, 0.0261, 0.3686, 0.0802, 0.0203)
-# Reinhard, Ashikhmin, Gooch and Shirley, IEEE CG&A 2001, equations 4 and 6. Rows are scaled to keep white.
+# Reinhard, Ashikhmin, Gooch and Shirley, IEEE CG&A 2001. Rows are scaled to keep white.
 _LMS = np.array([[0.3811, 0.5783, 0.0402], [0.1967, 0.7244, 0.0782], [0.0241, 0.1288, 0.8444]], np.float32)
 _LMS /= _LMS.sum(axis=1, keepdims=True)
 _LAB = (np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]]) / np.sqrt([[3], [6], [2]])).astype(np.float32)

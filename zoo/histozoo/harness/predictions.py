@@ -21,7 +21,11 @@ def checked(probabilities: Any, shape: tuple[int, ...], who: str) -> Array:
 
 
 def take(whole: Predictions, rows: Array) -> Predictions:
-    features = None if whole.features is None else whole.features[rows]
+    """`rows` rise."""
+    is_run = len(rows) and rows[-1] - rows[0] + 1 == len(rows)  # as a slide's patches are: no copy is needed
+    features = (
+        None if whole.features is None else whole.features[slice(rows[0], rows[-1] + 1) if is_run else rows]
+    )
     table = whole.table.iloc[rows].reset_index(drop=True)
     return Predictions(
         table, whole.classes, whole.probabilities[rows], whole.predicted[rows], whole.reasons[rows], features

@@ -1,7 +1,7 @@
 """`--pretrain-data`: the in-domain start is trained once, for every row whose strategy asks for it."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from histozoo.engine.scan import scan
 from histozoo.harness.lineage import exposure, seen_in
 from histozoo.harness.plan import Row
 from histozoo.harness.registry import Registry
+from histozoo.harness.request import Request
 from histozoo.harness.resolve import Resolved, resolve
-from histozoo.harness.rows import execute_rows, plan_rows
+from histozoo.harness.rows import plan_rows
 from histozoo.harness.task import Task
 from histozoo.report.board import Failure
 from histozoo.report.results import RESULT, is_finished, read_result
@@ -24,25 +25,27 @@ from histozoo.training.saved import find_saved
 
 log = logging.getLogger("histozoo")
 IN_DOMAIN = "in-domain"
-FOLDER = "pretraining"
+PRETRAINING = "pretraining"
 
 
 def wants_start(recipe: Recipe) -> bool:
     return any(IN_DOMAIN in step.options.values() for step in parse(recipe.strategy))
 
 
-def runnable(recipes: list[Recipe], typed: Sequence[str], has_data: bool, was_given: bool) -> list[Recipe]:
+def runnable(recipes: list[Recipe], request: Request) -> list[Recipe]:
     """Less a suite's own in-domain recipes, where there is nothing to train their start on."""
     plain = [recipe for recipe in recipes if not wants_start(recipe)]
-    if was_given and plain == recipes:
+    if request.pretrain_data is not None and plain == recipes:
         raise InputError(
             "No recipe of this run uses --pretrain-data. Add --strategy finetune:init=in-domain."
         )
-    if not has_data and any(wants_start(Recipe(strategy=text)) for text in typed):
+    if not request.can_pretrain and any(
+        wants_start(Recipe(strategy=text)) for text in request.typed_strategies
+    ):
         raise InputError(
             "init=in-domain needs --pretrain-data: the slides or patches to train that start on."
         )
-    return recipes if has_data else plain
+    return recipes if request.can_pretrain else plain
 
 
 def resolve_with(recipe: Recipe, registry: Registry, start: Path | None = None) -> Resolved:
@@ -61,7 +64,7 @@ def _filled(strategy: str, start: Path | None) -> str:
     )
 
 
-def pretraining_task(main: Task, samples: Samples, name: Any) -> Task:
+def _task(main: Task, samples: Samples, name: Any) -> Task:
     """`name` is the data as typed, or None for a phantom."""
     if len(samples.classes) < 2:
         raise InputError(
@@ -83,50 +86,41 @@ def pretraining_task(main: Task, samples: Samples, name: Any) -> Task:
 
 
 def plan_starts(
-    task: Task,
-    recipes: Sequence[Recipe],
-    usual: Callable[[Recipe], Recipe],
-    registry: Registry,
-    failures: list[Failure],
+    request: Request, main: Task, recipes: Sequence[Recipe], scratch: Path, failures: list[Failure]
 ) -> dict[Recipe, Row]:
-    """A recipe's start has its backbone, transform and strategy, with that strategy's `usual` options."""
+    """A recipe's start has its backbone, transform and strategy, with that strategy's usual options."""
+    if not any(map(wants_start, recipes)):
+        return {}
+    task = _task(main, request.read_pretraining(scratch), request.settings["pretrain_data"])
+    log.info("The in-domain start learns from %s. %s.", task.samples.source, task.split.description)
     whole, rows = make_portions(task.samples, task.split, task.seed, [1], [], 1, {}), dict[Recipe, Row]()
     for recipe in filter(wants_start, recipes):
-        (step,) = parse(usual(Recipe(strategy=parse(recipe.strategy)[0].name)).strategy)
+        (step,) = parse(request.with_options(Recipe(strategy=parse(recipe.strategy)[0].name)).strategy)
         options = {key: value for key, value in step.options.items() if key != "save" and value != IN_DOMAIN}
         plain = Recipe(
             recipe.backbone, recipe.transform, shorthand({"name": step.name} | options), recipe.head
         )
-        for row in plan_rows(task, [resolve(plain, registry)], whole, {}, failures):
+        for row in plan_rows(task, [resolve(plain, request.registry)], {}, whole, failures):
             rows[recipe] = row
     return rows
 
 
-def train_starts(rows: Sequence[Row], out: Path, failures: list[Failure]) -> None:
-    log.info("Training the in-domain start on %s.", rows[0].task.samples.source)
-    execute_rows(list(rows), out / FOLDER, failures)
-
-
 def with_starts(
-    recipes: Sequence[Recipe],
-    starts: Mapping[Recipe, Row],
-    registry: Registry,
-    out: Path,
-    failures: list[Failure] | None,
+    recipes: Sequence[Recipe], starts: Mapping[Recipe, Row], request: Request, failures: list[Failure] | None
 ) -> tuple[list[Resolved], dict[Recipe, dict[str, Any]]]:
     """Each recipe with the file of its start, and what to record of that. A dry run passes no `failures`."""
     resolved, abouts = [], dict[Recipe, dict[str, Any]]()
     for recipe in recipes:
         start, file = starts.get(recipe), None
         about: dict[str, Any] = {"row": start.id} if start else {}
-        if start and is_finished(out / FOLDER, start.id):
-            folder = out / FOLDER / "results" / start.id
+        if start and is_finished(request.out / PRETRAINING, start.id):
+            folder = request.out / PRETRAINING / "results" / start.id
             file, result = find_saved(folder)[0].path, read_result(folder / RESULT)
             about |= {"data": result["data"]["name"], "n_train": result["fits"][0]["n_train"]}
             about["seconds"] = round(sum(result["seconds"].values()), 1)
         elif wants_start(recipe) and failures is not None:
             failures.append(Failure(recipe, InputError("Its in-domain start could not be trained.")))
             continue
-        resolved.append(resolve_with(recipe, registry, file))
+        resolved.append(resolve_with(recipe, request.registry, file))
         abouts[resolved[-1].recipe] = about
     return resolved, abouts

@@ -34,8 +34,8 @@ log = logging.getLogger("histozoo")
 def plan_rows(
     task: Task,
     recipes: Sequence[Resolved],
-    portions: Sequence[Portion],
     starts: Mapping[Recipe, dict[str, Any]],
+    portions: Sequence[Portion],
     failures: list[Failure],
 ) -> list[Row]:
     """Quick rows come first, so that they are saved first. Rows that can share work stand together."""

@@ -4,40 +4,33 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
-import pandas as pd
-
-from histozoo.api.errors import InputError
+from histozoo.api.errors import count
 from histozoo.api.recipe import Recipe
 from histozoo.api.records import Device, Precision, SplitRule, Suite
-from histozoo.api.tiling import Tiling, TissueRule
-from histozoo.data.loading import Reading
-from histozoo.data.portions import make_portions
+from histozoo.api.tiling import TissueRule
 from histozoo.data.samples import Samples
 from histozoo.data.splits import make_split
 from histozoo.engine.scan import scan
-from histozoo.harness import arguments, pretraining
+from histozoo.harness import arguments
 from histozoo.harness.arguments import Names, Numbers, listed, texts
-from histozoo.harness.grid import grid, with_options
 from histozoo.harness.pictures import write_previews
 from histozoo.harness.plan import Row, check_recipe, check_slides_are_whole, check_values
-from histozoo.harness.pretraining import resolve_with, wants_start
+from histozoo.harness.pretraining import PRETRAINING, plan_starts, resolve_with, runnable, with_starts
 from histozoo.harness.registry import load_plugins
-from histozoo.harness.resolve import Resolved, Use, find_one
+from histozoo.harness.request import Data, Request, as_typed
+from histozoo.harness.resolve import find_one
 from histozoo.harness.rows import execute_rows, forecast_rows, plan_rows, report_failures
-from histozoo.harness.task import Task, read_samples, under_protocol
-from histozoo.report.board import Failure, read_board
+from histozoo.harness.task import Task, under_protocol
+from histozoo.report.board import Board, Failure, read_board
 from histozoo.report.forecast import Forecast
 
 log = logging.getLogger("histozoo")
-Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
 
 
 def run(
@@ -83,77 +76,45 @@ def run(
     )
     arguments.check_whole("The seed", seed, 0, 2**32 - 1)
     arguments.check_whole("--draws", 1 if draws is None else draws, 1, arguments.MAX_DRAWS)
-    shares, counts = arguments.read_shares(fractions, train_groups)
-    out, registry = Path(out).expanduser(), load_plugins()
-    chosen = under_protocol(find_one(registry, Suite, suite), protocol)
-    own = chosen.record
-    own = own if data is not None else replace(own, options=[*own.options, *own.phantom_options])
+    settings: dict[str, Any] = {
+        "suite": suite,
+        "data": as_typed(data),
+        "pretrain_data": as_typed(pretrain_data),
+    }
+    settings |= {"protocol": protocol, "split": split, "order": ",".join(listed(order))}
+    settings |= {"group_from": getattr(group_from, "pattern", group_from), "draws": draws}
+    settings |= {"mpp": mpp, "patch_px": patch_px, "stride_px": stride_px, "slide_mpp": slide_mpp}
+    settings |= {"tissue": tissue, "outlines": ",".join(listed(outlines))}
+    settings |= {"seed": int(seed), "device": device, "precision": precision}
     parts = {"backbone": backbone, "transform": transform, "strategy": strategy, "head": head}
     parts |= {"corrector": corrector, "aggregator": aggregator}
-    bases = [each if isinstance(each, Recipe) else Recipe.from_tree(each) for each in recipes]
-    lay_out = partial(
-        grid, own, bases, {part: texts(names) for part, names in parts.items()}, texts(option), registry
+    request = Request(
+        registry=(registry := load_plugins()),
+        suite=under_protocol(find_one(registry, Suite, suite), protocol),
+        data=data,
+        pretrain_data=pretrain_data,
+        bases=[each if isinstance(each, Recipe) else Recipe.from_tree(each) for each in recipes],
+        flags={part: texts(names) for part, names in parts.items()},
+        options=texts(option),
+        shares=arguments.read_shares(fractions, train_groups),
+        settings=settings,
+        out=Path(out).expanduser(),
     )
-    has_start = pretrain_data is not None or (data is None and own.pretrain_phantom is not None)
-    typed = [*texts(strategy), *texts(option), *(each.strategy for each in bases)]
-    runnable = partial(
-        pretraining.runnable, typed=typed, has_data=has_start, was_given=pretrain_data is not None
-    )
-    for recipe in runnable(lay_out()):
+    for recipe in runnable(request.recipes(), request):
         resolve_with(recipe, registry)  # a misspelt name is refused before any data is read
-    arguments.check_out(out)
-    read_board([out])
+    arguments.check_out(request.out)
+    read_board([request.out])
+    return _forecast(request) if dry_run else _execute(request)
 
-    cutting: dict[str, Any] = {"mpp": mpp, "patch_px": patch_px, "stride_px": stride_px}
-    cutting |= {"slide_mpp": slide_mpp, "tissue": tissue}
-    tiling = (own.tiling or Tiling()).changed(**cutting, outlines=tuple(listed(outlines)) or None)
-    settings: dict[str, Any] = {"suite": suite, "data": _typed(data), "pretrain_data": _typed(pretrain_data)}
-    settings |= {
-        "protocol": protocol,
-        "split": split,
-        "group_from": getattr(group_from, "pattern", group_from),
-    }
-    settings |= {"order": ",".join(listed(order)), **cutting, "outlines": ",".join(listed(outlines))}
-    settings |= {"draws": draws, "seed": int(seed), "device": device, "precision": precision}
-    only_slides = any(value is not None for value in cutting.values())
-    failures: list[Failure] = []
-    with TemporaryDirectory() if dry_run else nullcontext(out) as scratch:
-        drawn = Path(scratch) / "phantom"
-        how = Reading(settings["group_from"], out, tiling, bool(own.tiling) or only_slides, only_slides)
-        samples = read_samples(chosen, _or_phantom(data, own, own.phantom, drawn), how, listed(order))
-        if not dry_run:
-            write_previews(samples, out)
-        if (wanted := runnable(every := lay_out(len(samples.classes) > 1))) != every:
-            log.warning("The rows with an in-domain start are left out: they need --pretrain-data.")
-        task = _task(chosen, samples, [resolve_with(recipe, registry) for recipe in wanted], settings)
-        published = dict(zip(own.fractions, own.train_groups, strict=False))
-        shares = shares or ([] if counts else list(own.fractions))
-        portions = make_portions(
-            task.samples, task.split, task.seed, shares, counts, draws or own.draws, published
-        )
 
-        starts: dict[Recipe, Row] = {}
-        if any(map(wants_start, wanted)):
-            how = replace(how, group_from=None, only_slides=False, only_training=True, tiling=tiling)
-            earlier = read_samples(
-                chosen, _or_phantom(pretrain_data, own, own.pretrain_phantom, drawn / "pretrain"), how, ()
-            )
-            before = pretraining.pretraining_task(task, earlier, settings["pretrain_data"])
-            usual = partial(with_options, suite=own, options=texts(option))
-            starts = pretraining.plan_starts(before, wanted, usual, registry, failures)
-        if (first := list({row.id: row for row in starts.values()}.values())) and not dry_run:
-            pretraining.train_starts(first, out, failures)
-        resolved, abouts = pretraining.with_starts(
-            wanted, starts, registry, out, None if dry_run else failures
-        )
-        rows = plan_rows(task, resolved, portions, abouts, failures)
-        if dry_run:
-            costs = forecast_rows(first, out / pretraining.FOLDER, Path(scratch), failures)
-            costs += forecast_rows(rows, out, Path(scratch), failures)
-            report_failures(failures, bool(costs))
-            return Forecast(
-                task.facts + ["The first rows train the in-domain start."] * bool(first), costs, failures
-            )
+def _execute(request: Request) -> Board:
+    out, failures = request.out, list[Failure]()
+    write_previews(samples := request.read(out), out)
+    task, recipes = _task(request, samples)
+    portions = request.portions(task)
+    starts = plan_starts(request, task, recipes, out, failures)
+    execute_rows(_distinct(starts), out / PRETRAINING, failures)
+    rows = plan_rows(task, *with_starts(recipes, starts, request, failures), portions, failures)
     try:
         execute_rows(rows, out, failures)
     finally:
@@ -164,29 +125,37 @@ def run(
     return board
 
 
-def _typed(data: Data) -> str | None:
-    return "DataFrame" if isinstance(data, pd.DataFrame) else None if data is None else str(data)
+def _forecast(request: Request) -> Forecast:
+    failures: list[Failure] = []
+    with TemporaryDirectory() as folder:
+        task, recipes = _task(request, request.read(scratch := Path(folder)))
+        starts = plan_starts(request, task, recipes, scratch, failures)
+        rows = plan_rows(task, *with_starts(recipes, starts, request, None), request.portions(task), failures)
+        costs = forecast_rows(_distinct(starts), request.out / PRETRAINING, scratch, failures)
+        first = [f"The first {count(len(costs), 'row')} below: the in-domain start."] * bool(costs)
+        costs += forecast_rows(rows, request.out, scratch, failures)
+    report_failures(failures, bool(costs))
+    return Forecast(task.facts + first, costs, failures)
 
 
-def _or_phantom(data: Data, suite: Suite, draw: Callable[[Path], Path] | None, folder: Path) -> Data:
-    if data is not None:
-        return data
-    if not draw:
-        raise InputError(f"The suite {suite.name} needs --data: class folders, or a table of path and label.")
-    folder.mkdir(parents=True, exist_ok=True)
-    return draw(folder)
+def _distinct(starts: Mapping[Recipe, Row]) -> list[Row]:
+    return list({row.id: row for row in starts.values()}.values())
 
 
-def _task(suite: Use[Suite], samples: Samples, recipes: list[Resolved], settings: dict[str, Any]) -> Task:
-    for recipe in recipes:
+def _task(request: Request, samples: Samples) -> tuple[Task, list[Recipe]]:
+    """With the recipes that suit these samples, each checked against them."""
+    suite, settings = request.suite, request.settings
+    if (recipes := runnable(every := request.recipes(len(samples.classes) > 1), request)) != every:
+        log.warning("The rows with an in-domain start are left out: they need --pretrain-data.")
+    resolved = [resolve_with(recipe, request.registry) for recipe in recipes]
+    for recipe in resolved:
         check_recipe(recipe, samples)
-    scanned, seed = scan(samples), settings["seed"]
-    rule = settings["split"] or suite.record.split
+    scanned, seed, rule = scan(samples), settings["seed"], settings["split"] or suite.record.split
     split = make_split(scanned.samples, scanned.digests, rule, seed, suite.record.cross_validate)
-    for recipe in recipes:
+    for recipe in resolved:
         check_slides_are_whole(recipe, scanned.samples, split)
         check_values(recipe)
-    task = Task(suite, scanned, split, seed, settings["data"] is None, settings)
+    task = Task(suite, scanned, split, seed, request.data is None, settings)
     for fact in task.facts:
         log.info("%s", fact)
-    return task
+    return task, recipes

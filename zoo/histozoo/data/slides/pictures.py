@@ -15,7 +15,7 @@ from histozoo.data.slides.tissue import Overview, Tissue
 
 _SIDE_PX, _LEAST_PX, _CELL_PX, _CAPTION_PX = 1024, 512, 300, 36
 _OUTLINE, _TISSUE, _INK = (0, 200, 60), (0, 110, 255), (255, 150, 0)
-# Dark to light, so that it reads without colour too. Sampled from matplotlib's inferno (CC0).
+# Dark to light, so that it reads without colour too: after matplotlib's inferno (CC0).
 _HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
 
 

@@ -1,0 +1,113 @@
+"""What a run is asked for, checked, with the suite's defaults behind it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from histozoo.api.errors import InputError
+from histozoo.api.recipe import Recipe
+from histozoo.api.records import Suite
+from histozoo.api.tiling import Tiling
+from histozoo.data.loading import Reading
+from histozoo.data.portions import Portion, make_portions
+from histozoo.data.samples import Samples
+from histozoo.harness.arguments import listed
+from histozoo.harness.grid import grid, with_options
+from histozoo.harness.registry import Registry
+from histozoo.harness.resolve import Use
+from histozoo.harness.task import Task, read_samples
+
+Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
+_CUTTING = ("mpp", "patch_px", "stride_px", "slide_mpp", "tissue")
+
+
+@dataclass(frozen=True)
+class Request:
+    registry: Registry
+    suite: Use[Suite]
+    data: Data
+    pretrain_data: Data
+    bases: Sequence[Recipe]
+    flags: dict[str, list[str]]
+    options: Sequence[str]
+    shares: tuple[list[float], list[int]]
+    """Fractions, and counts of groups."""
+    settings: dict[str, Any]
+    """As the command line would take them."""
+    out: Path
+
+    @cached_property
+    def _defaults(self) -> Suite:
+        own = self.suite.record
+        return own if self.data is not None else replace(own, options=[*own.options, *own.phantom_options])
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        given = {name: self.settings[name] for name in _CUTTING}
+        outlines = tuple(listed(self.settings["outlines"])) or None
+        return (self._defaults.tiling or Tiling()).changed(**given, outlines=outlines)
+
+    @property
+    def can_pretrain(self) -> bool:
+        return self.pretrain_data is not None or (self.data is None and bool(self._defaults.pretrain_phantom))
+
+    @property
+    def typed_strategies(self) -> list[str]:
+        return [*self.flags["strategy"], *self.options, *(each.strategy for each in self.bases)]
+
+    def recipes(self, has_patch_labels: bool | None = None) -> list[Recipe]:
+        return grid(self._defaults, self.bases, self.flags, self.options, self.registry, has_patch_labels)
+
+    def with_options(self, recipe: Recipe) -> Recipe:
+        return with_options(recipe, self._defaults, self.options)
+
+    def portions(self, task: Task) -> list[Portion]:
+        own, (fractions, counts) = self._defaults, self.shares
+        fractions = fractions or ([] if counts else list(own.fractions))
+        published, draws = dict(zip(own.fractions, own.train_groups, strict=False)), self.settings["draws"]
+        return make_portions(
+            task.samples, task.split, task.seed, fractions, counts, draws or own.draws, published
+        )
+
+    def read(self, scratch: Path) -> Samples:
+        """`scratch` is where a phantom is drawn."""
+        data = self._or_phantom(self.data, self._defaults.phantom, scratch / "phantom")
+        how = replace(self._reading, group_from=self.settings["group_from"], only_slides=self._is_cut)
+        return read_samples(self.suite, data, how, listed(self.settings["order"]))
+
+    def read_pretraining(self, scratch: Path) -> Samples:
+        data = self._or_phantom(
+            self.pretrain_data, self._defaults.pretrain_phantom, scratch / "phantom/pretrain"
+        )
+        return read_samples(self.suite, data, replace(self._reading, only_training=True), ())
+
+    @property
+    def _is_cut(self) -> bool:
+        return any(self.settings[name] is not None for name in _CUTTING)
+
+    @property
+    def _reading(self) -> Reading:
+        return Reading(
+            skip=self.out, tiling=self.tiling, expects_slides=bool(self._defaults.tiling) or self._is_cut
+        )
+
+    def _or_phantom(self, data: Data, draw: Any, folder: Path) -> Data:
+        if data is not None:
+            return data
+        if not draw:
+            raise InputError(
+                f"The suite {self._defaults.name} needs --data: class folders, or a table of path and label."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        return draw(folder)
+
+
+def as_typed(data: Data) -> str | None:
+    return "DataFrame" if isinstance(data, pd.DataFrame) else None if data is None else str(data)
