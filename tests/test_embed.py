@@ -94,7 +94,8 @@ def test_slides_of_like_names_stay_apart_in_one_run_or_in_several(root):
     names = ["A.1.svs", "A.2.svs", "x/s.svs", "y/s.svs", "z/A.1.svs"]
     paths = [write_tiff(root / name, node(0, seed)) for seed, name in enumerate(names)]
     files = [each.file.name for each in [*embed(*paths[:4]), *embed(paths[4])]]
-    assert files == ["A.1.h5", "A.2.h5", "x__s.h5", "y__s.h5", "A.1.svs.h5"]
+    assert files == ["A.1.h5", "A.2.h5", "x__s.h5", "y__s.h5", "z__A.1.h5"]
+    assert {each.status for each in embed(root)} == {"already done"}
     assert len({stored(name)["features"].tobytes() for name in files}) == 5
 
 
@@ -157,6 +158,9 @@ def test_a_table_gives_each_slide_its_scale_and_a_table_of_patches_is_one_input(
     (root / "slides.csv").write_text("path;mpp\ns.tif;0,25\n")
     embed(root / "slides.csv")
     assert stored("s.h5")["patch_size_level0"] == 64
+    save(root / "cores" / "large.png", noisy(PINK, 0, size=1100))
+    assert histozoo.embed(root / "cores", backbone="colour")[0].n_patches == 1
+    assert invoke("embed", root / "cores", "-b", "colour", "-b", "lbp").exit_code == 2
     table = write_table(root, cohort(root))
     (root / "a" / "P0_0.png").write_bytes(b"broken")
     (outcome,) = histozoo.embed(table, backbone="colour")

@@ -55,6 +55,25 @@ def test_a_slide_table_gives_patch_slide_and_external_scores_and_pictures(slides
     assert "<img" not in (OUT / "leaderboard.html").read_text()
 
 
+def test_slides_without_a_split_are_each_tested_once_in_folds_that_the_seed_deals(root):
+    table = write_table(root, pd.read_csv(slide_cohort(root, [("train", 10)])).drop(columns="split"))
+    first, second = (only_row(run(table, backbone="colour", seed=seed, out=str(seed)))[1] for seed in (0, 1))
+    assert first.groupby("fold")["label"].agg(sorted).tolist() == [["normal", "tumour"]] * 5
+    assert set(first.groupby("fold")["id"].sum()) != set(second.groupby("fold")["id"].sum())
+
+
+def test_the_first_recipe_of_a_board_is_the_reference_at_every_size_however_it_was_asked_for(root):
+    slides = slide_cohort(root, [("train", 8), ("test", 6)])
+    run(slides, backbone="lbp", transform="none")
+    run(slides, backbone="colour", transform="none", fractions=(), train_groups=[4, 8])
+    board = run(slides, backbone="lbp", transform="none", fractions=0.5)
+    lines = board.to_pandas().set_index(["backbone", "train_groups"]).sort_index()
+    assert lines["against"]["colour"].tolist() == lines["row"]["lbp"].tolist()
+    assert "against lbp on as much data" in str(board)
+    subsets = [[fit["trained_on"] for fit in board.results[row]["fits"]] for row in lines["row"][:, 4]]
+    assert subsets[0] == subsets[1] and {len(each) for each in subsets[0]} == {4}
+
+
 def test_a_cohort_with_no_outlines_still_gets_a_leaderboard(root, slides):
     table = write_table(root, pd.read_csv(slides).drop(columns="annotation"))
     board = run(table, backbone="colour")
@@ -87,9 +106,7 @@ def test_a_slide_on_both_sides_is_refused_and_a_damaged_area_is_left_out(root, s
     assert "damaged: 4 on test0-0.tif" in result["data"]["notes"][-1]
     assert not board.predictions(result["row"], "patch")["id"].str.contains("test0-0.tif@64,64").any()
     write_tiff(root / "test0-0.tif", node(0, [0, 0]), compression="lzw")
-    with pytest.raises(
-        InputError, match=r"both sides(.|\n)*test0-0.tif@.*train0-0.tif@|both sides(.|\n)*train0-0.tif@"
-    ):
+    with pytest.raises(InputError, match=r":\n  test0-0.tif \(test\) and train0-0.tif \(train\)$"):
         run(slides, backbone="colour")
 
 
@@ -137,6 +154,8 @@ def test_a_start_needs_data_that_the_run_does_not_test_on(root, slides, tiny_res
         run(slides, backbone="colour", pretrain_data=slides)
     with pytest.raises(InputError, match=r"holds test0-0.tif@.*tests on"):
         run(slides, **settings, pretrain_data=write_table(root, pd.read_csv(slides).drop(columns="split")))
+    with pytest.raises(InputError, match=r"holds train0-0.tif@.*more than it says"):
+        run(slides, **settings, pretrain_data=slides, fractions=0.5)
     assert not trainings
 
 

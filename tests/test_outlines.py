@@ -1,7 +1,9 @@
 """Annotations: each dialect, holes, names, masks, and the labels that patches get from them."""
 
+import gzip
 import re
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from PIL import Image
 from helpers import SHARED, needs_real_data, save, write_table
 from histozoo import InputError, Tiling
 from histozoo.data.loading import Reading, load_samples
+from histozoo.data.slides.kinds import Kind
 from histozoo.data.slides.lesions import choose_lesions, covered
 from histozoo.data.slides.outlines import read_outlines, to_qupath
 from slide_helpers import (
@@ -31,7 +34,7 @@ from slide_helpers import (
 )
 
 SIZE, BOUNDS = (256, 256), (0, 0, 256, 256)
-SLIDES = Reading(tiling=Tiling(**SMALL), expects_slides=True)
+SLIDES = Reading(tiling=Tiling(**SMALL), slides_from=Kind.TILED)
 OUTER, INNER = square(0, 0, 100, 100), square(40, 40, 60, 60)
 
 
@@ -80,6 +83,48 @@ def test_a_hole_is_cut_out_in_every_dialect(root, write):
     area = lesion(write(root))
     assert area.area == 100**2 - 20**2
     assert covered(area, np.array([[40, 40], [0, 0], [30, 40]]), (20, 20)).tolist() == [0, 1, 0.5]
+
+
+def test_an_unnamed_box_beside_a_named_lesion_is_not_taken_for_one(root):
+    path = qupath(root / "a.geojson", ("", [[OUTER]]), ("Tumor", [[INNER]]))
+    with pytest.raises(InputError, match="unclear whether 'unnamed'"):
+        lesion(path)
+    assert lesion(path, "Tumor").area == 400
+
+
+def test_a_regions_own_text_overrules_its_layer(root):
+    path = imagescope(root / "a.xml", (0, 0, INNER), (0, 0, square(70, 70, 80, 80)))
+    text = path.read_text().replace('Id="1"', 'Name="Tumor"').replace("<Region ", '<Region Text="normal" ', 1)
+    path.write_text(text)
+    assert lesion(path).area == 100
+
+
+def test_qupaths_compressed_exports_are_read_and_its_detections_are_not(root):
+    text = Path(qupath(root / "a.geojson", ("Tumor", [[OUTER]]), ("Tumor", [[INNER]]))).read_text()
+    text = text.replace('{"classification"', '{"objectType": "tile", "classification"', 1)
+    (root / "a.geojson.gz").write_bytes(gzip.compress(text.encode()))
+    with zipfile.ZipFile(root / "a.zip", "w") as archive:
+        archive.writestr("a.geojson", text)
+    assert lesion(root / "a.geojson.gz").area == lesion(root / "a.zip").area == 400
+
+
+def test_a_coloured_mask_names_its_colours_and_may_be_a_jpeg(root):
+    inside = np.pad(np.ones((64, 64, 1), bool), ((96, 96), (96, 96), (0, 0)))
+    assert lesion(save(root / "m.jpg", inside * np.uint8([200, 0, 0]))).area == pytest.approx(64**2, rel=0.05)
+    with pytest.raises(InputError, match="#440154, #fde724"):
+        lesion(save(root / "m.png", np.where(inside, np.uint8([253, 231, 36]), np.uint8([68, 1, 84]))))
+
+
+def test_class_folders_may_mix_formats_with_outlines_and_thumbnails_beside_the_slides(root):
+    write_tiff(root / "tumour" / "test_1.tif", node(1, 0))
+    qupath(root / "tumour" / "test_1.json", ("Tumor", [[square(*LESION)]]))
+    save(root / "tumour" / "test_1.jpg", node(1, 0))
+    save(root / "normal" / "b.png", node(0, 1))
+    (root / "normal" / "b.json").write_text('{"scanner": "log"}')
+    samples = load_samples(root, Reading(tiling=Tiling(**SMALL, slide_mpp=0.5), slides_from=Kind.SMALL))
+    assert labels_of(samples, "tumour/test_1.tif") == {"normal": 27, "tumour": 9}
+    assert labels_of(samples, "normal/b.png") == {"normal": 36} and len(samples.slides) == 2
+    assert "Passed over 1 picture beside the slides: tumour/test_1.jpg." in samples.notes
 
 
 def test_a_lesion_within_a_hole_stays(root):
@@ -243,7 +288,7 @@ def test_patches_are_tumour_over_four_fifths_normal_at_none_and_else_unlabelled(
         (lambda root, table: (root / "train0-1.xml").unlink(), r"train0-1\.xml: no such file"),
         (
             lambda root, table: asap(root / "train0-1.xml", ("Tumor", square(900, 900, 990, 990))),
-            "lie outside",
+            "far outside",
         ),
         (
             lambda root, table: write_tiff(root / "train0-2.tif", node(0, 0), None),

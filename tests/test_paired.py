@@ -100,6 +100,13 @@ def test_one_lucky_draw_is_no_gain():
     usual = positive + rng.normal(size=(3, 2000))
     assert compare("delong", positive, usual + positive * np.c_[[3, 0, 0]], usual).p > 0.2
     assert compare("delong", positive, usual + positive, usual).p < 0.0005
+    assert compare("delong", positive, usual[:2] + positive * np.c_[[3, 0]], usual).p > 0.2
+
+
+def test_one_swapped_pair_or_two_patients_prove_nothing():
+    positive, scores = np.arange(12) % 2 == 1, np.arange(12.0)
+    assert compare("hanley-mcneil", positive, scores, scores[[1, 0, *range(2, 12)]]).p > 0.3
+    assert compare("bootstrap", positive, scores, -scores, np.arange(12) // 6) is None
 
 
 @pytest.mark.parametrize("test", ["delong", "hanley-mcneil", "bootstrap"])

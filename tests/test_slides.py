@@ -138,6 +138,12 @@ def save_ome(path, **layout):
         file.write(arrange(PICTURE[::2, ::2]), subfiletype=1, **layout)
 
 
+def two_scenes(path):
+    with tifffile.TiffWriter(path, ome=True) as file:
+        file.write(PICTURE)
+        file.write(PICTURE[:180])
+
+
 def planes_first(pixels):
     return np.moveaxis(pixels, 2, 0)
 
@@ -147,6 +153,9 @@ WRITERS = {
     "flat.tif": lambda path: tifffile.imwrite(path, PICTURE, rowsperstrip=7),
     "profiled.png": lambda path: Image.fromarray(PICTURE).save(
         path, icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes()
+    ),
+    "imagej.tif": lambda path: tifffile.imwrite(
+        path, PICTURE, imagej=True, resolution=(2, 2), metadata={"unit": "micron"}
     ),
     "sixteen.tif": lambda path: tifffile.imwrite(path, PICTURE.astype(np.uint16) * 256, tile=(64, 64)),
     "tiled.ome.tif": lambda path: save_ome(path, tile=(64, 64), compression="lzw"),
@@ -163,7 +172,9 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_flat_images_and_ome_tiffs_give_the_same_pixels(root, name):
     WRITERS[name](root / name)
-    grid = lay_grid(str(root / name), Tiling(**SMALL, slide_mpp=None if "ome" in name else 0.5))
+    grid = lay_grid(
+        str(root / name), Tiling(**SMALL, slide_mpp=None if "ome" in name or "imagej" in name else 0.5)
+    )
     assert np.array_equal(grid.read(50, 110), PICTURE[110:142, 50:82])
     assert np.array_equal(grid.read(190, 190)[:10, :10], PICTURE[190:, 190:])
     assert (grid.read(190, 190)[10:] == 255).all()
@@ -177,6 +188,7 @@ def test_flat_images_and_ome_tiffs_give_the_same_pixels(root, name):
     ("name", "write", "message"),
     [
         ("s.mrxs", lambda path: Image.fromarray(PICTURE).save(path, "JPEG"), "folder s/ beside it"),
+        ("two.ome.tif", lambda path: two_scenes(path), "several images"),
         ("s.svs", lambda path: path.write_bytes(b"not a slide"), "known format"),
         (
             "z.ome.tif",
@@ -286,7 +298,7 @@ def test_every_island_is_kept_faint_or_dark_and_ink_is_not(root, glass):
     islands = [(32, 32, 160, 160, PURPLE), (416, 416, 448, 448, PINK), (320, 32, 448, 96, faint)]
     inks = [
         (32, 224 + 64 * at, 256, 256 + 64 * at, colour)
-        for at, colour in enumerate([(20, 130, 80), (20, 50, 170), (30, 30, 30)])
+        for at, colour in enumerate([(20, 130, 80), (20, 50, 170), (30, 30, 30), (120, 150, 220)])
     ]
     path = write_tiff(root / "s.tif", painted((512, 512), *islands, *inks, glass=glass, noise=2))
     assert corners(path) == set().union(*(cells(*island[:4]) for island in islands))

@@ -71,7 +71,6 @@ def histozoo_suites() -> list[histozoo.Suite]:
         tiling=histozoo.Tiling(mpp=0.5, patch_px=224, stride_px=160),
         fractions=(0.02, 0.04, 0.08, 0.2, 0.4, 1.0),
         tests={"slide": "delong", "patch": "bootstrap"},
-        cross_validate=False,
         metric="auc",
         published=_PUBLISHED,
     )
@@ -87,6 +86,7 @@ def histozoo_suites() -> list[histozoo.Suite]:
         ),
         train_groups=(3, 6, 12, 25, 50, 157),
         draws=1,
+        cross_validate=False,
         tests={"slide": "hanley-mcneil", "patch": "hanley-mcneil"},
         notes=_PAPER_NOTES,
     )

@@ -9,13 +9,20 @@ from histozoo.cli.shared import hardware_options, tiling_options
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option(
-    "-b", "--backbone", required=True, metavar="NAME", help="A name, hub id or folder. a+b concatenates."
+    "-b",
+    "--backbone",
+    required=True,
+    multiple=True,
+    metavar="NAME",
+    help="A name, hub id or folder. a+b concatenates.",
 )
-@click.option("--transform", default="", metavar="NAME", help="Applied to the pixels first, such as macenko.")
+@click.option(
+    "--transform", multiple=True, metavar="NAME", help="Applied to the pixels first, such as macenko."
+)
 @tiling_options
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-features", show_default=True)
-def embed(**arguments: Any) -> None:
+def embed(backbone: Any, transform: Any, **arguments: Any) -> None:
     """Write the features of slides or patch folders, one HDF5 file each.
 
     An INPUT is a slide, a folder or table of slides, or a folder or table of patches.
@@ -23,7 +30,8 @@ def embed(**arguments: Any) -> None:
     \b
       histozoo embed slides/ -b resnet50 --mpp 0.5 --patch-px 224 --out features
     """
-    outcomes = histozoo.embed(**arguments)
+    backbone, transform = (names if names[1:] else "".join(names) for names in (backbone, transform))
+    outcomes = histozoo.embed(backbone=backbone, transform=transform, **arguments)
     for outcome in outcomes:
         click.echo(outcome, err=outcome.status == "failed")
     if any(outcome.status == "failed" for outcome in outcomes):

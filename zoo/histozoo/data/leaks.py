@@ -23,16 +23,19 @@ def straddling(keys: Array, sides: Array) -> list[object]:
 
 
 def check_copies(samples: Samples, pictures: Array, sides: Array, notes: list[str]) -> None:
+    names = samples.column("slide" if samples.slides else "id")
+
     def name_files(picture: object, marks: Array) -> str:
-        one_each = dict(
-            zip(marks[pictures == picture], samples.column("id")[pictures == picture], strict=True)
-        )
+        one_each = dict(zip(marks[pictures == picture], names[pictures == picture], strict=True))
         return " and ".join(f"{name} ({mark})" for mark, name in one_each.items())
 
     if shared := straddling(pictures, sides):
+        listed = list(
+            dict.fromkeys(name_files(picture, sides) for picture in shared[:: len(shared) // 200 + 1])
+        )
         raise InputError(
             f"{samples.source}: the split has {count(len(shared), 'picture')} on both sides. "
-            "Keep one copy of each:\n  " + "\n  ".join(name_files(picture, sides) for picture in shared[:20])
+            "Keep one copy of each:\n  " + "\n  ".join(listed[:20])
         )
     if copies := len(pictures) - len(np.unique(pictures)):
         notes.append(f"Exact copies of other images: {copies:,}. None is parted from its original.")

@@ -15,7 +15,7 @@ from histozoo.data.columns import split_of
 from histozoo.data.folders import read_folders
 from histozoo.data.groups import with_groups
 from histozoo.data.samples import Samples
-from histozoo.data.slides.kinds import MASKS, OUTLINES, any_slides
+from histozoo.data.slides.kinds import MASKS, OUTLINES, Kind, are_slides
 from histozoo.data.slides.layouts import find_slides, list_slides
 from histozoo.data.tables import from_frame, read_table
 from histozoo.data.walk import list_files
@@ -29,9 +29,8 @@ class Reading:
     skip: Path | None = None
     """A folder that holds no samples."""
     tiling: Tiling = field(default_factory=Tiling)
-    expects_slides: bool = False
-    """So that a tiled or large image is one, and not a patch."""
-    only_slides: bool = False
+    slides_from: Kind = Kind.SLIDE
+    """Files of this kind, or more like a slide, are slides."""
     only_training: bool = False
     """Leaves out the test and external splits."""
     each: Callable[..., Any] = map
@@ -45,7 +44,7 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
         source, table = "DataFrame", from_frame(data, "DataFrame", notes)
     elif data.is_dir():
         source, root, files = str(data), data, list_files(data, how.skip)
-        if slides := find_slides(root, files, how.expects_slides, how.only_slides):
+        if slides := find_slides(root, files, how.slides_from, notes):
             table = pd.DataFrame(list_slides(root, slides, files, notes), dtype=object)
         else:
             table = read_folders(root, files, notes)
@@ -74,13 +73,14 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
 
 def _lists_slides(table: pd.DataFrame, how: Reading) -> bool:
     """Rows that share a slide, or that have a position, are patches whatever their size."""
-    if how.only_slides:
-        return True
-    if "x" in table or ("slide" in table and not table["slide"].is_unique):
-        return any_slides(table["path"].tolist(), expected=False)
-    outlined = "annotation" in table and table["annotation"].str.lower().str.endswith(OUTLINES).any()
-    masked = "annotation" in table and table["annotation"].str.lower().str.endswith(MASKS).any()
-    return any_slides(table["path"].tolist(), how.expects_slides or outlined or masked)
+    least = how.slides_from
+    if "annotation" in table and table["annotation"].str.lower().str.endswith(OUTLINES).any():
+        least = min(least, Kind.LARGE)
+    elif "annotation" in table and table["annotation"].str.lower().str.endswith(MASKS).any():
+        least = min(least, Kind.TILED)  # patches have masks too
+    if least > Kind.SMALL and ("x" in table or ("slide" in table and not table["slide"].is_unique)):
+        least = Kind.SLIDE
+    return are_slides(table["path"].tolist(), least)
 
 
 def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:

@@ -62,7 +62,9 @@ def make_portions(
     def portion(fraction: float, number: int | None, asked: dict[str, float]) -> Portion:
         sizes = {name: min(own, number or int(fraction * own + 0.5)) for name, own in totals.items()}
         if sizes == totals:
-            return Portion(fraction, round(total, 1), split.folds, True, asked)
+            return Portion(
+                1.0 if "train_groups" in asked else float(fraction), round(total, 1), split.folds, True, asked
+            )
         orders[:] = orders or _orders(samples, split, seed, draws)
         least = {name: max(each.least for each in orders if each.fold.name == name) for name in totals}
         taken = {name: max(sizes[name], least[name]) for name in totals}
@@ -75,9 +77,10 @@ def make_portions(
         ]
         n_groups = round(float(np.mean(list(taken.values()))), 1)
         raised = f"It takes {n_groups:g} {word} to hold every class, so no share is smaller."
+        fraction = round(n_groups / total, 4) if "train_groups" in asked else fraction
         return Portion(fraction, n_groups, folds, False, asked, [raised] * (taken != sizes))
 
-    made = [portion(min(1, round(n / total, 4)), n, {"train_groups": n}) for n in set(counts)]
+    made = [portion(0, n, {"train_groups": n}) for n in set(counts)]
     made += [portion(share, published.get(share), {"fractions": share}) for share in set(fractions)]
     return sorted(made, key=lambda each: -each.fraction)
 

@@ -76,9 +76,8 @@ def make_split(
         elif external.all():
             raise InputError(f"{samples.source}: every sample is external, so none is left to train on.")
         else:
-            by = samples.column("slide_label") if samples.slides else labels
-            strata = positions(by[~external], class_order(by))
-            sides[~external] = deal(units[~external], strata, N_FOLDS, seed).astype(str).astype(object)
+            dealt = _deal_slides if samples.slides and rule == "auto" else _deal_patches
+            sides[~external] = dealt(samples, labels, units, ~external, seed).astype(str).astype(object)
             how = "{} random stratified folds" if rule == "random" else "{} stratified folds"
         folds = _cross_validation(samples, sides, external)
         description = how.format(len(set(sides[~external])))
@@ -92,6 +91,19 @@ def make_split(
     description += "; " + describe_groups(samples, grouping, sides, rule == "random", notes)
     check_classes(samples.source, labels, {fold.name: fold.train for fold in folds}, units, notes)
     return Split(description, folds, sides, units, notes)
+
+
+def _deal_patches(samples: Samples, labels: Array, units: Array, among: Array, seed: int) -> Array:
+    return deal(units[among], positions(labels[among], class_order(labels)), N_FOLDS, seed)
+
+
+def _deal_slides(samples: Samples, labels: Array, units: Array, among: Array, seed: int) -> Array:
+    """Each counts once, whatever its size. One with lesion patches to learn from is a kind of its own."""
+    slides, names = pd.factorize(samples.column("slide")[among])
+    first = np.unique(slides, return_index=True)[1]
+    has_lesion = np.bincount(slides, (labels[among] != "") & (labels[among] != samples.outside)) > 0
+    strata = 2 * positions([samples.slide_labels[name] for name in names], samples.slide_classes) + has_lesion
+    return deal(units[among][first], strata, N_FOLDS, seed)[slides]
 
 
 def without_test(split: Split) -> Split:

@@ -17,12 +17,15 @@ from histozoo.data.files import digest, printable, scratch_name
 
 FORMAT = 1
 _COPIED_BYTES = 32 << 20
+_SETTINGS = ("backbone", "transform", "precision", "mpp", "patch_size", "stride_px")
 _HEADER_BYTES = 8  # the width of a row
 
 
 class Source(Protocol):
     @property
     def path(self) -> str: ...
+    @property
+    def depth(self) -> int: ...
     @property
     def stamp(self) -> str: ...
     @property
@@ -41,27 +44,31 @@ class Target:
 def find_target(out: Path, source: Source, settings: Any) -> Target:
     """A file is replaced only if its own slide has changed. Another of that name gets a longer one."""
     key, place, stamp = digest(settings), digest(source.path), source.stamp
-    for stem in source.stems():
-        if not (file := out / f"{stem}.h5").exists():
-            return Target(file, source, key)
-        try:
-            with h5py.File(file, locking=False) as stored:
-                about, n_rows = dict(stored.attrs), len(stored["features"])
-            later, is_same = about["histozoo_format"] > FORMAT, about["stamp"] == stamp
-        except (OSError, KeyError):
-            raise InputError(
-                f"{file} is damaged, or not histozoo's. Move it, or choose another --out"
-            ) from None
-        if later:
-            raise InputError(f"{file} is from a later histozoo. Upgrade, or choose another --out")
-        is_same = is_same or about["content"] == source.content
+    files = [out / f"{stem}.h5" for stem in source.stems()]
+    for file in filter(Path.exists, files):
+        about, n_rows = _read(file)
+        is_same = about["stamp"] == stamp or about["content"] == source.content
         if (is_same or about["place"] == place) and about["settings"] != key:
+            then = ", ".join(f"{name} {about[name]}" for name in _SETTINGS if about.get(name))
             raise InputError(
-                f"{file} holds its features under other settings. Delete it, or choose another --out"
+                f"{file} holds its features under other settings ({then}). Delete it, or choose another --out"
             )
         if is_same or about["place"] == place:
             return Target(file, source, key, n_rows if is_same else None)
-    raise InputError(f"{file} holds another slide's features. Choose another --out")
+    if not (free := [file for file in files[source.depth :] if not file.exists()]):
+        raise InputError(f"{files[-1]} holds another slide's features. Choose another --out")
+    return Target(free[0], source, key)
+
+
+def _read(file: Path) -> tuple[dict[str, Any], int]:
+    try:
+        with h5py.File(file, locking=False) as stored:
+            about, n_rows = dict(stored.attrs), len(stored["features"])
+        if about["histozoo_format"] > FORMAT:
+            raise InputError(f"{file} is from a later histozoo. Upgrade, or choose another --out")
+    except (OSError, KeyError):
+        raise InputError(f"{file} is damaged, or not histozoo's. Move it, or choose another --out") from None
+    return about, n_rows
 
 
 class Unfinished:
@@ -132,7 +139,9 @@ class Unfinished:
                         kind = h5py.string_dtype() if values.dtype == object else None
                         file.create_dataset(name, data=values[numbers], dtype=kind).attrs.update(about)
                     file.attrs.update(
-                        about, histozoo_format=FORMAT, source=printable(Path(target.source.path).name)
+                        about,
+                        histozoo_format=FORMAT,
+                        source=printable("/".join(Path(target.source.path).parts[-2:])),
                     )
                     file.attrs.update(stain_targets=json.dumps(targets), n_unnormalised=n_flagged)
                     file.attrs.update(

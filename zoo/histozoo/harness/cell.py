@@ -87,6 +87,11 @@ class Cell:
         predicted = self.predictor.held_out(fold)
         parts = self._take_up(predicted, fold.held_out)
         details: dict[str, Any] = {"fold": fold.name, "draw": fold.draw, **predicted.details}
+        if not self.row.portion.is_whole:
+            names = self.task.samples.column(
+                {"slides": "slide", "groups": "group"}.get(self.task.group_word, "")
+            )
+            details |= {"trained_on": sorted(used)} if (used := set(names[fold.train]) - {""}) else {}
         # What the later stages learn from: predictions for patches that the model did not train on.
         rows = fold.held_out["val"] if recipe.strategy and "val" in parts else fold.train
         if any(hasattr(stage, "fit") for stage in [*correctors, aggregator]):

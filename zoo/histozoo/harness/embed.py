@@ -18,6 +18,7 @@ from histozoo.api.recipe import Recipe, parse
 from histozoo.api.records import Device, Precision
 from histozoo.api.tiling import Tiling, TissueRule
 from histozoo.data.files import write_bytes
+from histozoo.data.slides.kinds import Kind
 from histozoo.data.slides.planes import MOST_DAMAGE, Damaged
 from histozoo.engine import embeddings, hardware
 from histozoo.engine.extract import Job, run_job
@@ -48,7 +49,8 @@ class Embedded:
 
     def __str__(self) -> str:
         saved = f", {count(self.n_patches, 'patch', 'patches')} in {self.file}" if self.file else ""
-        return f"{self.input}: {self.status}{saved}. {self.note}".rstrip()
+        stop = ":" if self.status == "failed" else "."
+        return f"{self.input}: {self.status}{saved}{stop} {self.note}".rstrip()
 
 
 def embed(
@@ -79,10 +81,13 @@ def embed(
     }
     tiling, out = Tiling().changed(**cutting), Path(out).expanduser()
     arguments.check_out(out)
+    if not (isinstance(backbone, str | os.PathLike) and isinstance(transform, str)):
+        raise InputError(
+            "embed takes one backbone and one transform. Join several as a+b, or run it for each."
+        )
     recipe = resolve(Recipe(os.fspath(backbone), transform), load_plugins())
-    found = find_inputs(
-        arguments.texts(inputs), tiling, any(value is not None for value in cutting.values()), out
-    )
+    least = Kind.TILED if all(value is None for value in cutting.values()) else Kind.SMALL
+    found = find_inputs(arguments.texts(inputs), tiling, least, out)
     sources = Sources(device, precision).of(recipe, needs_features=True)
     about = {"backbone": os.fspath(backbone), "transform": "+".join(step.name for step in parse(transform))}
     about["precision"] = "+".join(sorted({source.about.get("precision", "fp32") for source in sources}))
@@ -120,7 +125,7 @@ class _Embedder:
                 raise  # no later input would fare better
             log.debug("%s failed.", given.name, exc_info=True)
             reason = describe(error).removeprefix(f"{given.path}: ").rstrip(".")
-            outcome = Embedded(given.name, "failed", note=f"{reason[:1].upper()}{reason[1:]}.")
+            outcome = Embedded(given.name, "failed", note=f"{reason}.")
         log.info("%s: %s.", given.name, outcome.status)
         return outcome
 
@@ -134,8 +139,8 @@ class _Embedder:
         if listing.preview:
             write_bytes(self.out / PREVIEWS / f"{target.file.stem}.jpg", listing.preview)
         if not listing.count:
-            target.file.unlink(missing_ok=True)  # of what the slide was before it changed
-            return Embedded(given.name, "no tissue")
+            stale = f"{target.file} is from before the slide changed." * target.file.exists()
+            return Embedded(given.name, "no tissue", note=stale)
         estimates, passed = None, np.zeros(listing.count, bool)
         if self.chain.adapting and listing.preview:
             some_patches = self.readers.map(

@@ -1,5 +1,6 @@
 """What `embed` is given, as slides and as sets of patches."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from histozoo.api.tiling import Tiling
 from histozoo.data.files import digest, file_digest, printable
 from histozoo.data.images import RULE_VERSION, SUFFIXES, read_image
 from histozoo.data.slides.grid import Grid, lay_grid
-from histozoo.data.slides.kinds import any_slides
+from histozoo.data.slides.kinds import Kind, are_slides
 from histozoo.data.slides.layouts import find_slides
 from histozoo.data.slides.pictures import Canvas, preview
 from histozoo.data.slides.planes import Damaged
@@ -68,13 +69,12 @@ class Input:
         return digest([list(self.patches or ()), [file_digest(Path(path)) for path in self.files]])
 
     def stems(self) -> list[str]:
-        """Names for its file, from the shortest: s, x__s, x__s.svs and so on."""
+        """Names for its file, from the shortest: s, x__s, s.svs and so on."""
         *folders, name = Path(self.path).parts[1:] or ("root",)
         stem = name if os.path.isdir(self.path) else Path(name).stem.removesuffix(".ome")
-        tails = (
-            [*folders[len(folders) - n :], last] for n in range(len(folders) + 1) for last in (stem, name)
-        )
-        return list(dict.fromkeys("__".join(tail).lstrip(".") for tail in tails))[self.depth :]
+        longer = ([*folders[-n:], last] for n in range(1, len(folders) + 1) for last in (stem, name))
+        tails = [[stem], [*folders[-1:], stem], [name], *longer]
+        return list(dict.fromkeys("__".join(tail).lstrip(".")[-200:] for tail in tails))
 
     @cached_property
     def _grid(self) -> Grid:
@@ -113,14 +113,17 @@ class Input:
         )
 
 
-def find_inputs(names: Sequence[str], tiling: Tiling, expects_slides: bool, out: Path) -> list[Input]:
+def find_inputs(names: Sequence[str], tiling: Tiling, least: Kind, out: Path) -> list[Input]:
     if not names:
         raise InputError("Name at least one slide, folder or table.")
-    found = {each.path: each for name in names for each in _expand(name, tiling, expects_slides, out)}
+    found = {each.path: each for name in names for each in _expand(name, tiling, least, out)}
     inputs = list(found.values())
     while True:
-        uses = Counter(each.stems()[0].casefold() for each in inputs)
-        clashing = [uses[each.stems()[0].casefold()] > 1 and len(each.stems()) > 1 for each in inputs]
+        uses = Counter(each.stems()[each.depth].casefold() for each in inputs)
+        clashing = [
+            uses[each.stems()[each.depth].casefold()] > 1 and len(each.stems()) > each.depth + 1
+            for each in inputs
+        ]
         if not any(clashing):
             return inputs
         inputs = [
@@ -128,13 +131,15 @@ def find_inputs(names: Sequence[str], tiling: Tiling, expects_slides: bool, out:
         ]
 
 
-def _expand(name: str, tiling: Tiling, expects_slides: bool, out: Path) -> list[Input]:
+def _expand(name: str, tiling: Tiling, least: Kind, out: Path) -> list[Input]:
     path = Path(os.path.abspath(os.path.expanduser(name)))
     if path.is_dir():
         if os.path.exists(f"{path}.mrxs"):  # as `slides/*` lists it
             return [Input(f"{name.rstrip('/')}.mrxs", f"{path}.mrxs", tiling)]
-        files = list_files(path, out)
-        if slides := find_slides(path, files, expected=True, certain=expects_slides):
+        files, notes = list_files(path, out), list[str]()
+        if slides := find_slides(path, files, least, notes):
+            for note in notes:
+                logging.getLogger("histozoo").warning("%s: %s", name, note)
             return [Input(os.path.join(name, *parts), os.path.join(path, *parts), tiling) for parts in slides]
         images = [parts for parts in files if parts[-1].lower().endswith(SUFFIXES)]
         patches = {printable("/".join(parts)): os.path.join(path, *parts) for parts in images}
@@ -149,7 +154,7 @@ def _expand(name: str, tiling: Tiling, expects_slides: bool, out: Path) -> list[
 
     table = clean_context(read_table(path, [], labelled=False).filter(["path", "mpp"]), name, [])
     paths, ids = locate(table["path"], path.parent)
-    if not (expects_slides or any_slides(paths, expected=True)):
+    if not are_slides(paths, least):
         return [Input(name, str(path), tiling, patches=dict(zip(ids, paths, strict=True)))]
     scales = table["mpp"].fillna(0).tolist() if "mpp" in table else [0] * len(paths)
     return [Input(own, full, tiling, mpp or None) for own, full, mpp in zip(ids, paths, scales, strict=True)]

@@ -96,7 +96,7 @@ def check_recipe(recipe: Resolved, samples: Samples) -> None:
     if recipe.strategy and len(samples.classes) < 2:
         raise InputError(
             f"{samples.source} has slide labels only, so {recipe.recipe} has no patch labels to learn from. "
-            "Choose an --aggregator that works on features."
+            "Name only backbones, and the aggregators that learn from slide labels will run."
         )
     if recipe.aggregator and not samples.slide_labels:
         raise InputError(f"{recipe.recipe.aggregator} needs a slide_label column in {samples.source}.")

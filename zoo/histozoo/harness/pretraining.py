@@ -8,6 +8,7 @@ from typing import Any
 
 from histozoo.api.errors import InputError
 from histozoo.api.recipe import Recipe, parse, shorthand
+from histozoo.data.images import is_blank
 from histozoo.data.portions import make_portions
 from histozoo.data.samples import Samples
 from histozoo.data.splits import make_split, without_test
@@ -64,8 +65,8 @@ def _filled(strategy: str, start: Path | None) -> str:
     )
 
 
-def _task(main: Task, samples: Samples, name: Any) -> Task:
-    """`name` is the data as typed, or None for a phantom."""
+def _task(main: Task, samples: Samples, name: Any, in_part: bool) -> Task:
+    """`name` is the data as typed, or None for a phantom. `in_part`: whether the run has fractions."""
     if len(samples.classes) < 2:
         raise InputError(
             f"--pretrain-data {samples.source} needs outlines or labelled patches to learn from."
@@ -82,6 +83,15 @@ def _task(main: Task, samples: Samples, name: Any) -> Task:
             raise InputError(
                 f"--pretrain-data {samples.source} holds {shared}, which this run tests on. Use other data."
             )
+    pictures = enumerate(main.scan.digests.tolist())
+    shared_at = (
+        at for at, picture in pictures if picture in seen.pictures and not is_blank(main.samples.image(at))
+    )
+    if in_part and (at := next(shared_at, None)) is not None:
+        raise InputError(
+            f"--pretrain-data {samples.source} holds {main.samples.column('id')[at]} of the run's own "
+            "data, so a fraction would learn from more than it says. Use other data."
+        )
     return task
 
 
@@ -91,7 +101,8 @@ def plan_starts(
     """A recipe's start has its backbone, transform and strategy, with that strategy's usual options."""
     if not any(map(wants_start, recipes)):
         return {}
-    task = _task(main, request.read_pretraining(scratch), request.settings["pretrain_data"])
+    in_part = not all(portion.is_whole for portion in request.portions(main))
+    task = _task(main, request.read_pretraining(scratch), request.settings["pretrain_data"], in_part)
     log.info("The in-domain start learns from %s. %s.", task.samples.source, task.split.description)
     whole, rows = make_portions(task.samples, task.split, task.seed, [1], [], 1, {}), dict[Recipe, Row]()
     for recipe in filter(wants_start, recipes):

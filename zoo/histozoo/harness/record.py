@@ -91,7 +91,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     if row.views and row.views.chain.targets:
         result["stain_targets"] = row.views.chain.targets
     if tests := task.suite.record.tests:
-        result |= {"tests": dict(tests), "listed": row.listed}
+        result |= {"tests": dict(tests), "listed": [task.began, row.listed]}
     if published := task.suite.record.published:
         result["published"] = vars(published)
     save_result(out, result, tables)

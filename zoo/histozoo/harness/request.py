@@ -18,6 +18,7 @@ from histozoo.api.tiling import Tiling
 from histozoo.data.loading import Reading
 from histozoo.data.portions import Portion, make_portions
 from histozoo.data.samples import Samples
+from histozoo.data.slides.kinds import Kind
 from histozoo.harness.arguments import listed
 from histozoo.harness.grid import grid, with_options
 from histozoo.harness.registry import Registry
@@ -79,7 +80,8 @@ class Request:
     def read(self, scratch: Path) -> Samples:
         """`scratch` is where a phantom is drawn."""
         data = self._or_phantom(self.data, self._defaults.phantom, scratch / "phantom")
-        how = replace(self._reading, group_from=self.settings["group_from"], only_slides=self._is_cut)
+        how = replace(self._reading, group_from=self.settings["group_from"])
+        how = replace(how, slides_from=Kind.SMALL) if self._is_cut else how
         return read_samples(self.suite, data, how, listed(self.settings["order"]))
 
     def read_pretraining(self, scratch: Path) -> Samples:
@@ -94,9 +96,8 @@ class Request:
 
     @property
     def _reading(self) -> Reading:
-        return Reading(
-            skip=self.out, tiling=self.tiling, expects_slides=bool(self._defaults.tiling) or self._is_cut
-        )
+        least = Kind.LARGE if self._defaults.tiling or self._is_cut else Kind.SLIDE
+        return Reading(skip=self.out, tiling=self.tiling, slides_from=least)
 
     def _or_phantom(self, data: Data, draw: Any, folder: Path) -> Data:
         if data is not None:

@@ -50,7 +50,7 @@ class SlideScorer:
         def aggregate(slide: Predictions) -> Any:
             extras = {"evidence": evidence(slide, self._samples)} if wants_evidence else {}
             scores = self._aggregator.aggregate(slide, classes, **extras)
-            return [scores[name] for name in classes] if hasattr(scores, "keys") else scores
+            return [scores.get(name, 0) for name in classes] if hasattr(scores, "keys") else scores
 
         scores = [aggregate(take(patches, rows)) for rows in slides.values()]
         probabilities = checked(scores, (len(slides), len(classes)), self._name)

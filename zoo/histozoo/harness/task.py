@@ -1,9 +1,10 @@
 """From a suite and the user's data to samples in folds."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ class Task:
     synthetic: bool
     settings: dict[str, Any]
     """The arguments of `run`, other than the recipe, that would make the row again."""
+    began: float = field(default_factory=lambda: round(time.time(), 3))
 
     @property
     def samples(self) -> Samples:

@@ -18,7 +18,6 @@ from histozoo.report.page import page
 from histozoo.report.predictions import read_predictions
 from histozoo.report.results import PREDICTIONS, Result, find_results, read_result
 from histozoo.report.sections import Section, sections
-from histozoo.report.significance import find_significance
 from histozoo.report.spreadsheet import write_csv
 from histozoo.report.text import markdown, terminal
 
@@ -49,7 +48,7 @@ class Board:
 
     @cached_property
     def _sections(self) -> list[Section]:
-        return sections(self.results.values(), find_significance(self.results, self.folders))
+        return sections(self.results.values(), self.folders)
 
     def to_pandas(self) -> pd.DataFrame:
         """What leaderboard.csv holds. Comparable rows stand together, best first."""

@@ -34,7 +34,7 @@ def flat(result: Result, tested: Tested | None = None) -> dict[str, Any]:
                 line[f"{prefix}{result['metric']}_sd"] = spread
             if tested and (level, split) in tested.p:
                 line[f"{prefix}p_value"] = tested.p[level, split]
-    line |= {"against": tested.against} if tested else {}
+    line |= {"against": tested.against if tested.p else ""} if tested else {}
     line["seconds"] = round(sum(result["seconds"].values()), 3)
     line["fit_seconds"] = round(result["seconds"].get("fit", 0), 3)
     line |= {name: result[name] for name in ("level", "protocol", "seed")}

@@ -1,19 +1,18 @@
 """Results sorted into tables of comparable rows, as text that every format shares."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from histozoo.api.errors import some
 from histozoo.api.tiling import Tiling
-from histozoo.data.files import digest
 from histozoo.data.order import describe_scale
-from histozoo.report.efficiency import Curves, curves, has_draws
+from histozoo.report import remarks
+from histozoo.report.efficiency import Curves, curves
 from histozoo.report.lines import BINARY, METRICS, ORDINAL, PARTS, flat, machine, scored, table_id
 from histozoo.report.results import Result, trainings
-from histozoo.report.significance import MARKS, TESTS, Tested
+from histozoo.report.significance import Tested, find_significance
 from histozoo.report.tables import Footnotes, Table, percent, show
 
 
@@ -55,33 +54,7 @@ class Section:
 
     @property
     def notes(self) -> list[str]:
-        synthetic = self.results[0]["data"]["synthetic"]
-        notes = ["The data is synthetic: these scores say nothing about tissue."] if synthetic else []
-        for result in self.results:
-            notes += [*result["data"]["notes"], *result["split"]["notes"], *result["notes"]]
-            if start := result.get("start"):
-                notes.append(
-                    f"The in-domain start of {result['recipe']['backbone']} learnt from "
-                    f"{start['n_train']:,} patches of other data ({start['data']}). "
-                    f"Its {start['seconds']:,.0f} s are in no row's time."
-                )
-        alike: dict[str, list[Result]] = {}
-        for result in sorted(self.results, key=lambda result: result["finished"]):
-            alike.setdefault(
-                digest([result[name] for name in ("recipe", "precision", "seed", "fraction")]), []
-            ).append(result)
-        for *older, newest in (rows for rows in alike.values() if rows[1:]):
-            earlier = ", ".join(result["row"] for result in older)
-            notes.append(
-                f"Row {newest['row']} repeats the recipe of {earlier}, later and with other code or weights."
-            )
-        rows: dict[str, list[str]] = {}
-        for note in dict.fromkeys(notes):  # rows with the same note share a line
-            own = re.fullmatch(r"Row (\w+): (.*)", note)
-            rows.setdefault(own[2] if own else note, []).extend([own[1]] if own else [])
-        return [
-            f"Row{'s' * bool(ids[1:])} {some(ids, 8)}: {note}" if ids else note for note, ids in rows.items()
-        ]
+        return remarks.notes(self.results)
 
     @property
     def published(self) -> tuple[str, Table] | None:
@@ -116,6 +89,7 @@ class Section:
         shown = {*self._differing(), *(filled if trained else filled - {"strategy"})}
         parts = [part for part in (*PARTS, "precision", "seed") if part in shown]
         sizes = ["fraction", self._group_word] if any(line["fraction"] < 1 for line in lines) else []
+        sizes += ["draws"] * (len({line["draws"] for line in lines if line["fraction"] < 1}) > 1)
         scores, places = self._score_columns(), scored(self.results[0])
         times = {"seconds": "seconds"} | ({"fit_seconds": "fitting"} if trained or self.published else {})
 
@@ -128,7 +102,9 @@ class Section:
         cells = [
             [str(keys.index(key) - firsts[key[0]] + 1)]  # equal scores share a rank
             + [self._marks.shorten(str(line[part])) for part in parts]
-            + [percent(line["fraction"]), f"{line.get('train_groups', 0):g}"][: len(sizes)]
+            + [percent(line["fraction"]), f"{line.get('train_groups', 0):g}", str(line.get("draws", 1))][
+                : len(sizes)
+            ]
             + [score(line, *column) for column in scores]
             + [f"{line[name]:.1f}" for name in times]
             + [line["row"]]
@@ -174,7 +150,10 @@ class Section:
         for part in ("precision", "head", "transform"):
             fewer = [other for other in parts if other != part]
             parts = fewer if fewer and len(set(names(fewer))) == len(set(names(parts))) else parts
-        return [(name or "none", result) for name, result in zip(names(parts), self.results, strict=True)]
+        return [
+            (name or result["recipe"]["backbone"], result)
+            for name, result in zip(names(parts), self.results, strict=True)
+        ]
 
     @cached_property
     def efficiency(self) -> list[Curves]:
@@ -195,34 +174,10 @@ class Section:
 
     @property
     def legend(self) -> list[str]:
-        """What the brackets, the errors and the marks mean."""
-        legend = []
-        if self.efficiency:
-            legend.append(
-                f"In brackets: how many {self._group_word} train. Rows are ranked within each fraction."
-            )
-        if has_draws(self.results):
-            draws = "/".join(sorted({str(line["draws"]) for line in self.lines if line.get("draws", 1) > 1}))
-            legend.append(
-                f"Below 100%, a score is the mean of {draws} random subsets"
-                + ", ± their standard deviation." * bool(self.efficiency)
-                + "." * (not self.efficiency)
-            )
-        elif any(point.error for each in self.efficiency for own in each.points.values() for point in own):
-            legend.append("± is one standard error, from the test cases.")
-        against = {self.tests[line["row"]].against for line in self.lines if line["row"] in self.tests}
-        if references := dict.fromkeys(name for name, result in self.named if result["row"] in against):
-            tests = next(result["tests"] for result in self.results if "tests" in result)
-            levels = ", ".join(f"{mark} p < {level:g}" for mark, level in reversed(MARKS.items()))
-            how = "; ".join(f"{level} AUC by {TESTS[test]}" for level, test in tests.items())
-            reference = "the most alike in-domain row" if len(references) > 1 else next(iter(references))
-            legend.append(
-                f"{levels}, against {reference} at the same fraction ({how}), not corrected for their number."
-            )
-        return legend
+        return remarks.on_errors(self.results, self.efficiency) + remarks.on_tests(self.named, self.tests)
 
 
-def sections(results: Iterable[Result], tests: Mapping[str, Tested]) -> list[Section]:
+def sections(results: Iterable[Result], folders: Mapping[str, Path]) -> list[Section]:
     groups: dict[str, list[Result]] = {}
     for result in results:
         groups.setdefault(table_id(result), []).append(result)
@@ -230,5 +185,5 @@ def sections(results: Iterable[Result], tests: Mapping[str, Tested]) -> list[Sec
     def rank(result: Result) -> tuple[float, float, str]:
         return -result["fraction"], -(flat(result).get(result["metric"]) or 0), result["row"]
 
-    found = [Section(sorted(group, key=rank), tests) for group in groups.values()]
+    found = [Section(sorted(group, key=rank), find_significance(group, folders)) for group in groups.values()]
     return sorted(found, key=lambda section: (section.title, section.facts))

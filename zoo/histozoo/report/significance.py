@@ -1,7 +1,7 @@
 """Each row's AUC against a reference row of its fraction, where the suite asks for that."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from histozoo.api.contracts import Array
-from histozoo.data.files import digest
+from histozoo.api.records import AucTest
 from histozoo.report.results import PREDICTIONS, Result
 from histozoo.report.spreadsheet import escape
 
@@ -18,7 +18,7 @@ Where = tuple[str, str]
 TESTS = {
     "delong": "DeLong's test",
     "hanley-mcneil": "Hanley and McNeil's test",
-    "bootstrap": "a bootstrap over slides",
+    "bootstrap": "a bootstrap over groups",
 }
 MARKS = {"**": 0.0005, "*": 0.05}
 
@@ -43,45 +43,58 @@ class _Cases:
     clusters: Array | None
 
 
-def find_significance(results: Mapping[str, Result], folders: Mapping[str, Path]) -> dict[str, Tested]:
-    peers: dict[str, list[Result]] = {}
-    for result in sorted(results.values(), key=lambda result: (result.get("listed", 0), result["finished"])):
-        if "tests" in result:
-            same = [
-                result[name] for name in ("suite", "protocol", "level", "seed", "fraction", "train_groups")
-            ]
-            peers.setdefault(
-                digest([same, result["data"]["fingerprint"], result["split"]["fingerprint"]]), []
-            ).append(result)
-    return {row: tested for group in peers.values() for row, tested in _among(group, folders).items()}
+def find_significance(results: Sequence[Result], folders: Mapping[str, Path]) -> dict[str, Tested]:
+    """For the rows of one table. The references are its in-domain rows, or else its first recipe's."""
+    if not (results := [result for result in results if "tests" in result]):
+        return {}
+    first = min(results, key=lambda result: result["listed"])["recipe"]
+    references = [each for each in results if "start" in each] or [
+        each for each in results if each["recipe"] == first
+    ]
+    found = {}
+    for size in {(result["seed"], result["train_groups"]) for result in results}:
+        own, theirs = (
+            [each for each in rows if (each["seed"], each["train_groups"]) == size]
+            for rows in (results, references)
+        )
+        known = {result["row"]: _read(result, folders[result["row"]]) for result in theirs}
+        for result in own:
+            cases = known.get(result["row"]) or _read(result, folders[result["row"]])
+            against = _most_alike(result, theirs)
+            found[result["row"]] = _test(result["tests"], cases, against, known.get(against, {}))
+    return found
 
 
-def _among(group: list[Result], folders: Mapping[str, Path]) -> dict[str, Tested]:
+def _most_alike(result: Result, references: Sequence[Result]) -> str:
+    """Empty if there is none, or if the row has a reference's own recipe."""
+
+    def likeness(other: Result) -> tuple[object, ...]:
+        same = (other[name] == result[name] for name in ("fraction", "draws"))
+        return len(_words(other) & _words(result)), *same, other["finished"]
+
+    is_one = any(other["recipe"] == result["recipe"] for other in references)
+    return "" if is_one or not references else max(references, key=likeness)["row"]
+
+
+def _test(
+    tests: Mapping[str, AucTest], cases: dict[Where, _Cases], against: str, others: dict[Where, _Cases]
+) -> Tested:
     from histozoo.scoring.paired import compare, standard_error
 
-    references = [result for result in group if "start" in result] or group[:1]
-    known = {result["row"]: _read(result, folders[result["row"]]) for result in references}
-    found = {}
-    for result in group:
-        against = max(references, key=lambda other: (other is result, len(_words(other) & _words(result))))[
-            "row"
-        ]
-        found[result["row"]] = tested = Tested("" if against == result["row"] else against)
-        for where, own in (known.get(result["row"]) or _read(result, folders[result["row"]])).items():
-            test, other = result["tests"][where[0]], known[against].get(where)
-            if (
-                test != "bootstrap"
-                and len(own.scores) == 1
-                and min(own.positive.sum(), (~own.positive).sum()) > 1
-            ):
-                tested.error[where] = standard_error(
-                    own.positive, own.scores[0], "delong" if test == "delong" else "exponential"
-                )
-            if not (tested.against and other and np.array_equal(own.positive, other.positive)):
-                continue
-            if difference := compare(test, own.positive, own.scores, other.scores, own.clusters):
-                tested.p[where] = difference.p
-    return found
+    tested = Tested(against)
+    for where, own in cases.items():
+        test, other = tests[where[0]], others.get(where)
+        if (
+            test != "bootstrap"
+            and len(own.scores) == 1
+            and min(own.positive.sum(), (~own.positive).sum()) > 1
+        ):
+            tested.error[where] = standard_error(
+                own.positive, own.scores[0], "delong" if test == "delong" else "exponential"
+            )
+        if other and (found := compare(test, own.positive, own.scores, other.scores, own.clusters)):
+            tested.p[where] = found.p
+    return tested
 
 
 def _words(result: Result) -> set[str]:

@@ -14,6 +14,8 @@ from scipy import special
 from histozoo.api.contracts import Array
 from histozoo.api.records import AucTest
 
+LEAST_CLUSTERS = 5
+_MOST_CORRELATION = 0.9  # where the 1983 table ends. Nearer 1, any gap at all would count
 _REPLICATES = 2000
 
 
@@ -50,11 +52,12 @@ def standard_error(
 def compare(
     test: AucTest, positive: Array, first: Array, second: Array, clusters: Array | None = None
 ) -> Difference | None:
-    """None with fewer than two cases of a class. Cases of one cluster are resampled together.
+    """None with one case of a class, or few clusters. Hanley and McNeil's test knows no clusters.
 
-    With several draws, their scatter counts too, as in Hillis, Stat Med 2007: one lucky subset is no gain.
+    With several draws, their scatter counts too, so one lucky subset is no gain.
     """
-    if min(positive.sum(), (~positive).sum()) < 2:
+    n_clusters = len(positive) if clusters is None or test == "hanley-mcneil" else len(pd.unique(clusters))
+    if min(positive.sum(), (~positive).sum()) < 2 or n_clusters < LEAST_CLUSTERS:
         return None
     first, second = np.atleast_2d(first), np.atleast_2d(second)
     placed = [[placements(positive, draw) for draw in scores] for scores in (first, second)]
@@ -74,18 +77,27 @@ def compare(
             _variance_of_mean(gap, None if clusters is None else clusters[rows])
             for gap, rows in zip(gaps, (positive, ~positive), strict=True)
         )
-    by_draw = areas[0] - areas[1] if len(areas[0]) == len(areas[1]) else max(areas, key=len)
-    scatter = by_draw.var(ddof=1) / len(by_draw) if len(by_draw) > 1 else 0.0
+    scatter, freedom = _scatter(*areas)
     gap, total = areas[0].mean() - areas[1].mean(), variance + scatter
     if not total > 1e-24:  # equal rankings, or two that are each perfect or perfectly wrong
         return Difference(0.0, 1.0) if abs(gap) < 1e-12 else None
+    # Satterthwaite's degrees of freedom. Single cases count as endless, as in the published tests.
+    doubt = scatter**2 / freedom + (variance**2 / (n_clusters - 1) if n_clusters < len(positive) else 0)
     z = float(gap / np.sqrt(total))
-    tail = (
-        special.stdtr((len(by_draw) - 1) * (total / scatter) ** 2, -abs(z))
-        if scatter > 1e-24
-        else special.ndtr(-abs(z))
+    return Difference(
+        z, float(2 * (special.stdtr(total**2 / doubt, -abs(z)) if doubt else special.ndtr(-abs(z))))
     )
-    return Difference(z, float(2 * tail))
+
+
+def _scatter(first: Array, second: Array) -> tuple[float, int]:
+    """The variance that the draws give the difference of two means, and its degrees of freedom."""
+    if max(len(first), len(second)) == 1:
+        return 0.0, 1
+    if len(first) == len(second):
+        return (first - second).var(ddof=1) / len(first), len(first) - 1
+    fewer, more = sorted((first, second), key=len)
+    spread = fewer.var(ddof=1) if len(fewer) > 1 else more.var(ddof=1)
+    return spread / len(fewer) + more.var(ddof=1) / len(more), (len(fewer) - 1 or len(more) - 1)
 
 
 def _below(values: Array, others: Array) -> Array:
@@ -101,7 +113,7 @@ def _tied(values: Array, others: Array) -> Array:
 
 
 def _variance_of_mean(values: Array, clusters: Array | None) -> float:
-    """Summed within clusters first (Obuchowski, Biometrics 1997, less its term between the classes)."""
+    """Summed within clusters first, since their cases are not independent."""
     sums = values - values.mean()
     sums = sums if clusters is None else np.bincount(pd.factorize(clusters)[0], sums)
     return float((sums**2).sum() * len(sums) / max(len(sums) - 1, 1) / len(values) ** 2)
@@ -121,7 +133,7 @@ def _hanley_mcneil(positive: Array, first: Array, second: Array, areas: list[Arr
         both = special.ndtr(level) - 2 * special.owens_t(level, np.sqrt((1 - rho) / (1 + rho)))
         return both - special.ndtr(level) ** 2
 
-    r = covariance(within / 2) / covariance(0.5)
+    r = covariance(min(float(within), _MOST_CORRELATION) / 2) / covariance(0.5)
     return float(errors[0] ** 2 + errors[1] ** 2 - 2 * r * errors[0] * errors[1])
 
 

@@ -20,6 +20,8 @@ from histozoo.data.slides.outlines import Outline, read_outlines
 from histozoo.data.slides.pictures import Canvas, preview
 from histozoo.data.slides.tissue import find_tissue
 
+_LEAST_INSIDE = 0.8  # of the outlines' area
+
 
 @dataclass(frozen=True)
 class Tiled:
@@ -107,11 +109,13 @@ def _open(row: dict[str, Any], tiling: Tiling) -> tuple[Grid, list[Outline]]:
         return grid, []
     outlines = read_outlines(row["annotation"], grid.slide.size, grid.slide.bounds)
     left, top, width, height = grid.slide.bounds
-    areas = np.array([each.area for each in outlines])
-    inside = shapely.intersects(areas, shapely.box(left, top, left + width, top + height)) if outlines else []
-    if outlines and shapely.area(areas[inside]).sum() < shapely.area(areas).sum() / 2:
+    areas = np.array([each.area for each in outlines], object)
+    inside = shapely.intersection(areas, shapely.box(left, top, left + width, top + height))
+    if shapely.area(inside).sum() < _LEAST_INSIDE * shapely.area(areas).sum():
         name = os.path.basename(row["annotation"])
-        raise InputError(f"the outlines in {name} lie outside it. Were they drawn on another slide or scale?")
+        raise InputError(
+            f"the outlines in {name} reach far outside it. Were they drawn on another slide or scale?"
+        )
     return grid, outlines
 
 

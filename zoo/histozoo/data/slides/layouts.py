@@ -10,7 +10,7 @@ from pathlib import Path
 from histozoo.api.errors import InputError, count, some
 from histozoo.data.columns import split_of
 from histozoo.data.images import SUFFIXES
-from histozoo.data.slides.kinds import MASKS, OUTLINES, SLIDES, any_slides, is_slide
+from histozoo.data.slides.kinds import MASKS, OUTLINES, SLIDES, Kind, are_slides, kind_of
 from histozoo.data.walk import Parts
 
 _FOR_OUTLINES = re.compile(r"(.*[ _-])?(masks?|annotations?|outlines?|xmls?|geojsons?)", re.IGNORECASE)
@@ -20,28 +20,35 @@ _TAIL = re.compile(r"[ _-](mask|annotations?)$", re.IGNORECASE)
 _CAMELYON = re.compile(r"(normal|tumor|test)_\d+", re.IGNORECASE)
 
 
-def find_slides(root: Path, files: Sequence[Parts], expected: bool, certain: bool = False) -> list[Parts]:
-    """Empty if the folder holds patches. If `certain`, it does not."""
+def find_slides(root: Path, files: Sequence[Parts], least: Kind, notes: list[str]) -> list[Parts]:
+    """Empty if the folder holds patches."""
     mirax = {(*parts[:-1], parts[-1][:-5]) for parts in files if parts[-1].lower().endswith(".mrxs")}
-    files = [
-        parts
+    aside = {
+        folders for folders in {parts[:-1] for parts in files} if any(map(_FOR_OTHERS.fullmatch, folders))
+    }
+    paths = {
+        parts: os.path.join(root, *parts)
         for parts in files
-        if parts[:-1] not in mirax
+        if parts[-1].lower().endswith((*SLIDES, *SUFFIXES))
+        and parts[:-1] not in mirax | aside
         and not _is_outline(parts)
-        and not any(map(_FOR_OTHERS.fullmatch, parts[:-1]))
+    }
+    if not are_slides(list(paths.values()), least):
+        return []
+    kinds = {parts: kind_of(path) for parts, path in paths.items()}
+    # A flat picture under a real slide's name is its thumbnail.
+    named = {(*parts[:-1], _stem(parts[-1])) for parts, kind in kinds.items() if kind >= Kind.TILED}
+    slides = [
+        parts
+        for parts, kind in kinds.items()
+        if kind >= Kind.TILED
+        or (kind >= min(least, Kind.LARGE) and (*parts[:-1], _stem(parts[-1])) not in named)
     ]
-    slides = [parts for parts in files if parts[-1].lower().endswith(SLIDES)]
-    images = [parts for parts in files if parts[-1].lower().endswith(SUFFIXES)]
-    tiffs = [parts for parts in images if parts[-1].lower().endswith((".tif", ".tiff"))]
-    if slides and 4 * len(slides) >= len(images) - len(tiffs):  # the other pictures are thumbnails or masks
-        slides += [parts for parts in tiffs if is_slide(str(root.joinpath(*parts)), True)]
-        return _one_a_series(root, sorted(slides))
-    for kind in (tiffs, images):
-        if 4 * len(kind) >= len(images) and any_slides(
-            [os.path.join(root, *each) for each in kind], expected
-        ):
-            return kind
-    return images if certain else []
+    if rest := sorted(kinds.keys() - set(slides)):
+        notes.append(
+            f"Passed over {count(len(rest), 'picture')} beside the slides: {some(map('/'.join, rest), 3)}."
+        )
+    return _one_a_series(root, slides)
 
 
 def list_slides(
@@ -55,7 +62,7 @@ def list_slides(
         stem = _stem(parts[-1])
         split = next(filter(None, map(split_of, parts[:-1])), "")
         label = next((name for name in _telling(parts) if name not in shared and not split_of(name)), "")
-        if camelyon := _CAMELYON.fullmatch(stem):
+        if not label and (camelyon := _CAMELYON.fullmatch(stem)):
             is_test = camelyon[1] == "test"
             label = listed.get(stem, "") if is_test else camelyon[1]
             split = split or ("test" if is_test else "train")
@@ -83,7 +90,7 @@ def _is_outline(parts: Parts) -> bool:
 
 
 def _stem(name: str) -> str:
-    stem = _TAIL.sub("", Path(name).stem).casefold()
+    stem = _TAIL.sub("", Path(name.removesuffix(".gz").removesuffix(".zip")).stem).casefold()
     return Path(stem).stem if stem.endswith((*SLIDES, *SUFFIXES, ".ome")) else stem  # as in a.svs.geojson
 
 
@@ -108,9 +115,16 @@ def _outline_files(root: Path, files: Sequence[Parts], slides: set[Parts]) -> di
     for parts in files:
         name = parts[-1].lower()
         # Beside a slide, a picture of its name is as likely a thumbnail, and a .json the scanner's log.
-        if parts not in slides and name.endswith((*OUTLINES, *MASKS) if _is_outline(parts) else OUTLINES[:2]):
+        if name.endswith(".json") and not _is_outline(parts) and not _is_geojson(root.joinpath(*parts)):
+            continue
+        if parts not in slides and name.endswith((*OUTLINES, *MASKS) if _is_outline(parts) else OUTLINES):
             found.setdefault(_stem(name), []).append(parts)
     return found
+
+
+def _is_geojson(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.search(rb'"(Feature(Collection)?|coordinates)"', file.read(4096)))
 
 
 def _best_match(slide: Parts, candidates: Sequence[Parts], root: Path) -> Parts:

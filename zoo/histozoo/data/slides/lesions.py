@@ -44,16 +44,8 @@ def choose_lesions(
     def name_of(outline: Outline) -> str:
         """A title counts only if it is a word that means something here."""
         title = outline.title.strip()
-        means = (
-            title.casefold() in chosen
-            or (title and role(title) in ("hole", "lesion"))
-            or _OTHER.fullmatch(title.casefold())
-        )
-        return (
-            title
-            if means and (not outline.name or outline.name.lower().startswith("layer"))
-            else outline.name
-        )
+        is_word = title and (role(title) in ("hole", "lesion") or _OTHER.fullmatch(title.casefold()))
+        return title if is_word and (outline.is_layer or not outline.name) else outline.name
 
     where = {name_of(each): slide for slide, own in reversed([*outlines.items()]) for each in own}
     roles = {name: role(name) for name in sorted(where)}
@@ -63,10 +55,16 @@ def choose_lesions(
     ]:
         raise InputError(f"--outlines {some(absent)}: no outline has that name. They are named: {listed}.")
     unknown = [name for name in roles if roles[name] == "unknown"]
+    for own in outlines.values() if not chosen else ():  # beside a named lesion, it may be a box around all
+        names = {name_of(each) for each in own}
+        if "" in names and any(roles[name] == "lesion" for name in names - {""}):
+            unknown, where[""] = ["", *unknown], next(slide for slide in outlines if outlines[slide] is own)
+            break
     if unknown and (len({name.casefold() for name in unknown}) > 1 or "lesion" in roles.values()):
         raise InputError(
-            f"It is unclear whether {unknown[0]!r}, in the outlines of {where[unknown[0]]}, marks a lesion. "
-            f"List the names that do, as --outlines a,b. The outlines are named: {listed}."
+            f"It is unclear whether {unknown[0] or 'unnamed'!r}, in the outlines of "
+            f"{where[unknown[0]]}, marks a lesion. List the names that do, as --outlines a,b. "
+            f"The outlines are named: {listed}."
         )
     roles |= dict.fromkeys(unknown, "lesion")
     marking, cut = (

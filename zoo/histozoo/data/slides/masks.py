@@ -12,6 +12,7 @@ from histozoo.api.errors import InputError
 from histozoo.data.slides import tiff
 
 _MOST_PIXELS = 150_000_000
+_COLOURED = 1 << 24  # above every grey
 _MOST_RUNS = 500_000
 _MOST_VALUES = 16  # with more, the values between the ends are blur or compression noise
 
@@ -29,6 +30,8 @@ def read_mask(path: str, size: tuple[int, int], bounds: tuple[int, int, int, int
     found = np.unique(values[:, 1:][values[:, 1:] != values[:, :-1]]).tolist()
     found = sorted({*found, *np.unique(values[:, 0]).tolist()})
     if len(found) > _MOST_VALUES or path.lower().endswith((".jpg", ".jpeg")):
+        if values.dtype == np.uint32:  # colours, by their brightest channel
+            values = np.maximum.reduce([values >> shift & 255 for shift in (0, 8, 16)])
         values = (values > max(values.max() / 2, 8 * (values.dtype.kind != "f"))).astype(np.uint8)
         found = [0, 1]
     marked = [value for value in found if value]
@@ -37,11 +40,15 @@ def read_mask(path: str, size: tuple[int, int], bounds: tuple[int, int, int, int
         marked = found
     scale = np.divide(frame[2:], values.shape[::-1])
     return {
-        f"{value:g}" if marked[1:] else "": shapely.transform(
+        _name(value) if marked[1:] else "": shapely.transform(
             _area(values == value), lambda xy: xy * scale + frame[:2]
         )
         for value in marked
     }
+
+
+def _name(value: float) -> str:
+    return f"#{int(value) - _COLOURED:06x}" if value >= _COLOURED else f"{value:g}"
 
 
 def _has_shape(mask: tuple[int, int], slide: tuple[int, ...]) -> bool:
@@ -83,7 +90,7 @@ def _one_channel(pixels: Array) -> Array:
     values = colours[..., 0]
     if colours.shape[2] == 3:
         red, green, blue = np.moveaxis(colours.astype(np.uint32), -1, 0)
-        values = np.where((red == green) & (red == blue), red, 1 << 24 | red << 16 | green << 8 | blue)
+        values = np.where((red == green) & (red == blue), red, _COLOURED | red << 16 | green << 8 | blue)
     return values * (pixels[..., -1] > 0) if pixels.shape[2] in (2, 4) else values
 
 

@@ -1,8 +1,11 @@
 """ASAP XML, ImageScope XML, QuPath GeoJSON and masks, as named areas in a slide's own coordinates."""
 
+import gzip
 import json
+import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +20,7 @@ from histozoo.data.slides.kinds import MASKS, OUTLINES
 from histozoo.data.slides.masks import read_mask
 
 MAX_BYTES = 500_000_000
+_DETECTIONS = re.compile(r"cell|detection|tile|tmaCore|Path(Cell|Detection|Tile)Object")
 Bounds = tuple[int, int, int, int]
 
 
@@ -27,17 +31,19 @@ class Outline:
     """Its class, group or layer. Empty if it has none."""
     title: str = ""
     """Free text, which may be a class or only a remark."""
+    is_layer: bool = False
+    """Whether the name is shared by a whole layer, so that a title can overrule it."""
 
 
 def read_outlines(path: str, size: tuple[int, int], bounds: Bounds) -> list[Outline]:
     """Points, lines and rulers have no area, and are left out. `size` and `bounds` are the slide's."""
-    suffix = Path(path).suffix.lower()
+    name = path.lower()
     try:
-        if suffix in MASKS:
-            found = [Outline(area, name) for name, area in read_mask(path, size, bounds).items()]
-        elif suffix == ".xml":
+        if name.endswith(MASKS):
+            found = [Outline(area, value) for value, area in read_mask(path, size, bounds).items()]
+        elif name.endswith(".xml"):
             found = list(_from_xml(ElementTree.fromstring(_read(path))))
-        elif suffix in OUTLINES:
+        elif name.endswith((*OUTLINES, ".gz", ".zip")):
             # QuPath counts from the corner of what was scanned, and OpenSlide from the file's.
             features = _from_geojson(json.loads(_read(path)))
             found = [replace(each, area=affinity.translate(each.area, *bounds[:2])) for each in features]
@@ -63,19 +69,23 @@ def to_qupath(area: Any, name: str, bounds: Bounds) -> dict[str, Any]:
 
 
 def _read(path: str) -> bytes:
-    """From a file, or from inside an archive, as CAMELYON16 ships them."""
-    archive = next((each for each in Path(path).parents if each.suffix == ".zip" and each.is_file()), None)
-    if not archive:
-        _check_size(Path(path).stat().st_size)
-        return Path(path).read_bytes()
-    with zipfile.ZipFile(archive) as file:
-        _check_size(file.getinfo(name := Path(path).relative_to(archive).as_posix()).file_size)
-        return file.read(name)
-
-
-def _check_size(n_bytes: int) -> None:
-    if n_bytes > MAX_BYTES:
-        raise InputError(f"over the limit of {MAX_BYTES // 10**6} MB for outlines")
+    """QuPath can compress its exports, and CAMELYON16 ships many outlines in one archive."""
+    places = [Path(path), *Path(path).parents]
+    with ExitStack() as files:
+        if archive := next(
+            (each for each in places if each.suffix.lower() == ".zip" and each.is_file()), None
+        ):
+            packed = files.enter_context(zipfile.ZipFile(archive))
+            names = [name for name in packed.namelist() if "__MACOSX" not in name]
+            if archive == places[0] and len(names) != 1:
+                raise InputError("it holds several files. Unzip it, and name one")
+            inside = names[0] if archive == places[0] else places[0].relative_to(archive).as_posix()
+            file: Any = files.enter_context(packed.open(inside))
+        else:
+            file = files.enter_context((gzip.open if path.lower().endswith(".gz") else open)(path, "rb"))
+        if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise InputError(f"over the limit of {MAX_BYTES // 10**6} MB for outlines")
+    return data
 
 
 def _sound(area: Any) -> Any:
@@ -121,7 +131,7 @@ def _from_imagescope(layers: list[ElementTree.Element]) -> Iterator[Outline]:
         for area, region in regions:
             if region.get("NegativeROA") != "1":
                 cuts = shapely.union_all([hole for hole in holes if not hole.contains(area)])
-                yield Outline(area - cuts, name, region.get("Text", ""))
+                yield Outline(area - cuts, name, region.get("Text", ""), is_layer=True)
         if len(holes) == len(regions):  # a layer of holes alone is meant for the other layers
             yield Outline(shapely.union_all(holes), "negative")
 
@@ -153,7 +163,7 @@ def _from_geojson(tree: Any) -> Iterator[Outline]:
     elif geometry := tree.get("geometry", tree):
         about = tree.get("properties") or {}
         kind = about.get("objectType") or about.get("object_type") or tree.get("id")
-        if kind not in ("cell", "detection", "PathCellObject", "PathDetectionObject", "tmaCore"):
+        if not _DETECTIONS.fullmatch(str(kind)):
             own = about.get("classification") or {}
             name = own if isinstance(own, str) else own.get("name") or ": ".join(own.get("names", []))
             parts = shapely.get_parts(shapely.get_parts(shapely.geometry.shape(geometry)))

@@ -70,7 +70,7 @@ def open_slide(path: str, stamp: tuple[int, ...]) -> Slide:
     except InputError as error:
         raise InputError(str(error).removeprefix(f"{path}: ")) from None
     except Exception as error:  # each format's library has types of its own
-        raise InputError(f"cannot be opened as a slide ({describe(error)})") from None
+        raise InputError(f"cannot be opened as a slide, and may be cut short ({describe(error)})") from None
 
 
 def _is_mirax(path: str) -> bool:
@@ -154,9 +154,18 @@ def _without_openslide(path: str, key: Any) -> Slide:
                 level.plane((key, at), _downsample(size, level.size)) for at, level in enumerate(levels)
             ]
             return Slide(size, (0, 0, *size), planes, stated, _COARSEST_BY_TAG)
+    else:
+        stated = _mpp_by_dpi(path)
     size = read_image(path).shape[1::-1]
     flat = Plane(key, 1, size, lambda column, row: None if column or row else read_image(path))
     return Slide(size, (0, 0, *size), [flat], stated, _COARSEST_BY_TAG)
+
+
+def _mpp_by_dpi(path: str) -> tuple[float, float] | None:
+    with suppress(Exception), PIL.Image.open(path) as image:  # reading it will say what is wrong
+        across, down = image.info["dpi"]
+        return 25_400 / across, 25_400 / down
+    return None
 
 
 def _downsample(whole: tuple[int, int], level: tuple[int, int]) -> float:

@@ -4,6 +4,8 @@ This reads what OpenSlide refuses, such as OME-TIFF. Where both can read a file,
 pixels in a third of the time, and notices corrupt tiles that OpenSlide lets through.
 """
 
+import logging
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,11 +21,24 @@ from histozoo.api.errors import InputError
 from histozoo.data.images import MAX_PIXELS, to_rgb
 from histozoo.data.slides.planes import Plane
 
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # our errors say what matters of its warnings
 _JPEG, _GREY, _RGB, _PALETTE, _YCBCR = 7, 1, 2, 3, 6
 _LOSSLESS = (1, 5, 8, 32946, 50000)  # none, LZW, two numbers for deflate, and Zstandard
 # Aperio stores RGB in JPEG tiles that do not say so. This marker does.
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
-_MICRONS = {"nm": 1e-3, "µm": 1, "μm": 1, "um": 1, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_ASIDE = re.compile("label|macro|thumbnail|overview", re.IGNORECASE)
+_MICRONS = {
+    "nm": 1e-3,
+    "µm": 1,
+    "μm": 1,
+    "um": 1,
+    "micron": 1,
+    "microns": 1,
+    "\\u00B5m": 1,
+    "mm": 1e3,
+    "cm": 1e4,
+    "m": 1e6,
+}
 _MICRONS_BY_TAG = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}
 
 
@@ -116,7 +131,11 @@ def is_tiff(path: str) -> bool:
 def read_levels(path: str) -> tuple[list[TiffLevel], tuple[float, float] | None]:
     """The pyramid of the largest image in the file, and the µm/px that the file states."""
     with tifffile.TiffFile(path) as file:
+        if not file.series:
+            raise InputError("the file is cut short. Copy it again")
         at, series = max(enumerate(file.series), key=lambda pair: pair[1].size)
+        if sum(each.size > series.size / 3 for each in file.series if not _ASIDE.search(each.name)) > 1:
+            raise InputError("it holds several images or scenes. Save each as a file of its own")
         sizes = dict(zip(series.axes, series.shape, strict=True))
         if len(series.pages) != 1 and sizes.get("C") != len(series.pages):
             raise InputError("a stack of several pages or focal planes. Save one of them as an RGB image")
@@ -124,7 +143,7 @@ def read_levels(path: str) -> tuple[list[TiffLevel], tuple[float, float] | None]
             raise InputError("its pixels lie in other files. Save it as one file")
         levels = [TiffLevel(path, list(level.pages)) for level in series.levels]
         if not file.is_ome:
-            return levels, _mpp_by_tag(levels[0].page)
+            return levels, _mpp_by_tag(levels[0].page, (file.imagej_metadata or {}).get("unit"))
         about = ElementTree.fromstring(file.ome_metadata or "").findall("{*}Image/{*}Pixels")[at]
     if "PhysicalSizeX" not in about.attrib:
         return levels, _mpp_by_tag(levels[0].page)
@@ -152,8 +171,8 @@ def plain_levels(path: str) -> dict[tuple[int, int], TiffLevel]:
     return {level.size: level for level in reversed(levels) if level.is_colour_jpeg or level.is_lossless_rgb}
 
 
-def _mpp_by_tag(page: Any) -> tuple[float, float] | None:
-    microns = _MICRONS_BY_TAG.get(page.resolutionunit)
+def _mpp_by_tag(page: Any, unit: str | None = None) -> tuple[float, float] | None:
+    microns = _MICRONS.get(unit or "") or _MICRONS_BY_TAG.get(page.resolutionunit)
     if not microns or "XResolution" not in page.tags or not all(page.resolution):
         return None
     return microns / page.resolution[0], microns / page.resolution[1]

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
+from PIL import ImageFilter
 
 from histozoo.api.contracts import Array, Image
+from histozoo.api.errors import InputError
 from histozoo.api.tiling import Tiling
 from histozoo.data.slides.grid import Grid
 
@@ -47,6 +49,8 @@ def find_tissue(grid: Grid, tiling: Tiling, each: Callable[..., Any] = map) -> T
     (xs, ys), overview = grid.axes(), read_overview(grid, each)
     image = overview.image
     scanned = ~_all(image == grid.slide.background)
+    if scanned.any() and not (scanned & (_ends(image)[1] > 24)).any():
+        raise InputError("all of it is black. If it has 10 or 12 bits a channel, save it with 8")
     ink = _is_ink(image) if tiling.tissue == "auto" else np.zeros(image.shape[:2], bool)
     mask = {"auto": _unlike_glass, "otsu": _above_otsu, "all": lambda _, __: ~ink}[tiling.tissue](
         image, scanned
@@ -122,9 +126,13 @@ def _is_ink(image: Image) -> Array:
     least, most = _ends(image)
     is_black = (most < 25) | ((most < 90) & (most - least < 10))
     is_green = (green > red + 30) & (green > blue - 10)
-    is_blue = (blue > red + 80) & (blue > 2.5 * red) & (green >= red)
+    is_blue = (blue > red + 90) & (green >= red) & ((blue > 2.5 * red) | (blue > 210))
     is_red = (red > 150) & (red > 4 * green) & (red > 3.5 * blue)
-    return is_black | is_green | is_blue | is_red
+    ink = is_black | is_green | is_blue | is_red
+    if not ink.any():
+        return ink
+    # A stroke's blurred rim has other colours, so it goes too. A stray pixel takes nothing with it.
+    return ink | (np.asarray(PIL.Image.fromarray(ink).convert("L").filter(ImageFilter.BoxBlur(2))) > 45)
 
 
 def _above_otsu(image: Image, scanned: Array) -> Array:
