@@ -26,7 +26,7 @@ cd "$HISTOZOO_CACHE/assembled"
 out="$boards/kather2016-assembled-slides"
 rm -rf "$out"
 histozoo run frozen-section --data slides-assembled-from-kather2016.csv --pretrain-data pcam-1000.csv \
-    --option resnet18:size_px=112 --out "$out"
+    --option resnet18:size_px=96 --out "$out"
 
 # Weights are large, and pictures hold the data's pixels.
 rm -rf "$boards"/*/results/*/{models,pictures} "$boards"/*/{pretraining,tissue,pictures.html}

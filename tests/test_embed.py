@@ -178,14 +178,15 @@ def test_embedding_imports_neither_torch_nor_pandas_once_the_graph_is_cached(roo
     assert result.stdout.strip() == "[]", result.stderr
 
 
-def test_embeddings_of_format_1_still_open():
+def test_embeddings_of_format_1_are_still_known_and_kept(root):
     """Never regenerate this fixture: it stands for what users have stored."""
     shutil.copytree(Path(__file__).parent / "stored" / "embedding-1", OUT)
+    assert embed(write_tiff(root / "s.tif", node(0, 0)))[0].file.name == "data__s.h5"
     found = stored("s.h5")
-    assert (found["histozoo_format"], found["features"].shape, found["coords"][0].tolist()) == (
+    assert (found["histozoo_format"], found["features"].shape, found["coords"][1].tolist()) == (
         1,
         (4, 6),
-        [0, 0],
+        [32, 0],
     )
 
 

@@ -201,6 +201,8 @@ def test_unclear_names_are_refused_until_the_user_lists_the_lesions(root):
         lesion(path)
     with pytest.raises(InputError, match="no outline has that name"):
         lesion(path, "GP5")
+    outlines = {"s": read_outlines(path, SIZE, BOUNDS)}
+    assert choose_lesions(outlines, {"s": "tumour"}, ["GP4", "_0"], [], shared=True)["s"].area == 10_000
     assert (lesion(path, "gp4").area, lesion(path, "GP4", "PIN").area) == (10_000, 10_100)
     assert lesion(qupath(root / "a.geojson", ("GP4", [[OUTER]]))).area == 10_000
 

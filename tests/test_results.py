@@ -25,13 +25,12 @@ PUBLISHED = sorted((HERE.parent / "leaderboards").glob("*/results"))
 
 def check_scores(board):
     for line in board.to_pandas().itertuples():
-        test = board.predictions(line.row).query("split == 'test'")
-        assert line.balanced_accuracy == pytest.approx(
-            balanced_accuracy_score(test["label"], test["predicted"])
-        )
-        chances = test.filter(regex="^p_")
-        aucs = [roc_auc_score(test["label"] == name[2:], chances[name]) for name in chances]
-        assert line.auc == pytest.approx(np.mean(aucs))
+        by_draw = []
+        for _, test in board.predictions(line.row).query("split == 'test'").groupby("draw"):
+            chances = test.filter(regex="^p_")
+            aucs = [roc_auc_score(test["label"] == name[2:], chances[name]) for name in chances]
+            by_draw.append([balanced_accuracy_score(test["label"], test["predicted"]), np.mean(aucs)])
+        assert [line.balanced_accuracy, line.auc] == pytest.approx(np.mean(by_draw, axis=0))
 
 
 def test_the_files_have_the_promised_columns_and_agree(table):
@@ -149,4 +148,14 @@ def test_a_result_of_format_1_still_opens():
     result, predictions = only_row(board)
     assert json.loads(next((HERE / "stored" / "format-1").rglob("result.json")).read_text())["format"] == 1
     assert (result["recipe"]["backbone"], len(predictions)) == ("lbp", 24)
+    check_scores(board)
+
+
+def test_a_result_of_format_2_still_opens():
+    """Never regenerate this fixture either."""
+    board = histozoo.leaderboard(HERE / "stored" / "format-2", out="rebuilt")
+    lines = board.to_pandas()
+    assert {result["format"] for result in board.results.values()} == {2}
+    assert lines[["fraction", "draws", "n_test"]].to_numpy().tolist() == [[0.5, 2, 6]] * 2
+    assert lines["p_value"].notna().sum() == 1
     check_scores(board)

@@ -1,6 +1,7 @@
 """`embed` on slides made of Kather tiles: beside TIAToolbox, beside the bare network, and in memory."""
 
 import json
+import time
 from itertools import product
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from PIL import Image
 import histozoo
 from histozoo.data.slides import slide
 from histozoo.engine.weights import find_model
+from histozoo_suites.pyramids import write_asap
 
 SOURCE = "timm/resnet18.a1_in1k"
 TILE_PX = 256
@@ -29,15 +31,16 @@ SLIDES = {
 
 
 @pytest.fixture(scope="session")
-def slides(data, tmp_path_factory):
+def write(data):
     """Tiles repeat, but each is decoded where it lies."""
-    rng, folder = np.random.default_rng(1), tmp_path_factory.mktemp("slides")
+    rng = np.random.default_rng(1)
     files = rng.permutation(sorted(data.glob("kather2016/0[1-6]*/*.jpg")))[:1600].reshape(-1, 2, 2)
     bank = [np.vstack([np.hstack([Image.open(file) for file in row]) for row in four]) for four in files]
     bank = [imagecodecs.jpeg8_encode(each[:TILE_PX, :TILE_PX].copy(), 90) for each in bank]
     glass = imagecodecs.jpeg8_encode(np.full((TILE_PX, TILE_PX, 3), 242, np.uint8), 90)
-    for name, (size, tissue, downsamples) in SLIDES.items():
-        with tifffile.TiffWriter(folder / f"{name}.tiff", bigtiff=True) as file:
+
+    def write(path, size, tissue, downsamples):
+        with tifffile.TiffWriter(path, bigtiff=True) as file:
             for by in downsamples:
                 cells = product(range(0, size[1], by), range(0, size[0], by))
                 file.write(
@@ -54,8 +57,20 @@ def slides(data, tmp_path_factory):
                     resolutionunit="centimeter",
                     metadata=None,
                 )
-    histozoo.embed(folder / "usual.tiff", backbone="resnet18", mpp=8, out=folder / "warm")  # caches the graph
-    return {name: folder / f"{name}.tiff" for name in SLIDES}
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def slides(write, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("slides")
+    return {name: write(folder / f"{name}.tiff", *shape) for name, shape in SLIDES.items()}
+
+
+@pytest.fixture(autouse=True)
+def cached_graph(slides, forget):
+    histozoo.embed(slides["usual"], backbone="resnet18", mpp=8, out="warm")
 
 
 def stored(name):
@@ -112,3 +127,36 @@ def test_ten_times_the_tissue(turn, how, slides, bare_network, benchmark, once, 
 def test_a_slide_100000_px_wide(kind, slides, once, process, figure):
     once(f"{kind} slide: command", process, *EMBED, slides[kind], name=f"{kind} slide: command")
     figure(f"{kind} slide: command, patches", stored("coords"))
+
+
+@pytest.mark.parametrize("n_slides", [10, 100])
+def test_a_cohort_at_six_fractions(n_slides, write, once, process, figure):
+    """With the cheapest backbone, so that all else shows."""
+    lines = ["path,label,annotation,split"]
+    for at in range(n_slides):
+        write(f"{at}.tiff", (32, 32), (31, 31), (1, 4, 16))
+        write_asap(Path(f"{at}.xml"), {"tumour": [[(900, 900), (5000, 1200), (3000, 4000 + at)]]})
+        split = "test" if at >= 0.6 * n_slides else "train"
+        lines.append(f"{at}.tiff,tumour,{at}.xml,{split}" if at % 2 else f"{at}.tiff,normal,,{split}")
+    Path("slides.csv").write_text("\n".join(lines))
+    words = (
+        "-m",
+        "histozoo",
+        "run",
+        "frozen-section",
+        "--data",
+        "slides.csv",
+        "-b",
+        "colour",
+        "--stride-px",
+        256,
+    )
+    name = f"cohort of {n_slides} slides: command"
+    once(name, process, *words, name=name)
+    figure(
+        f"{name}, patches",
+        next(iter(histozoo.leaderboard("histozoo-results").results.values()))["data"]["n_samples"],
+    )
+    began = time.perf_counter()
+    process(*words)
+    figure(f"{name}, s to find it finished", time.perf_counter() - began)

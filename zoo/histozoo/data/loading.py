@@ -33,6 +33,8 @@ class Reading:
     """Files of this kind, or more like a slide, are slides."""
     only_training: bool = False
     """Leaves out the test and external splits."""
+    shares_outlines: bool = False
+    """Whether the tiling's names of outlines serve another cohort too."""
     each: Callable[..., Any] = map
     """Shares work on slides among threads."""
 
@@ -65,7 +67,7 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
     if is_slides:
         from histozoo.data.slides.cohort import tile_cohort
 
-        patches, tiled, outside = tile_cohort(table, source, root, how.tiling, how.each, notes)
+        patches, tiled, outside = tile_cohort(table, source, root, how, notes)
         samples = Samples(patches, source, slides=tiled, tiling=how.tiling, outside=outside)
     _check_classes(samples)
     return replace(samples, notes=tuple(notes))

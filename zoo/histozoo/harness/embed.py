@@ -163,18 +163,18 @@ class _Embedder:
                     features = self._features([image for image in images if image is not None])
                     rows.add(start + np.array(sound), passed[start:][sound], features)
                 bar.update(len(images))
-            if (
-                lost := np.setdiff1d(np.arange(listing.count), rows.numbers())
-            ).size > MOST_DAMAGE * listing.count:
+            lost = np.setdiff1d(np.arange(listing.count), rows.numbers())
+            if len(lost) > MOST_DAMAGE * listing.count:
                 rows.discard()
                 raise InputError("most of it cannot be decoded")
-            n_passed = rows.finish(
-                listing.columns, self.about | listing.about | {"n_missing": len(lost)}, self.chain.targets
+            about = self.about | listing.about | {"n_missing": len(lost)}
+            n_passed = rows.finish(listing.columns, about, self.chain.targets)
+        if len(lost):
+            notes.append(
+                f"Left out {len(lost):,} that cannot be decoded: {some(map(listing.name, lost), 3)}."
             )
-        notes += [
-            f"Left out {len(lost):,} that cannot be decoded: {some(map(listing.name, lost), 3)}."
-        ] * bool(len(lost))
-        notes += [f"{n_passed:,} had too little stain to normalise."] * bool(n_passed)
+        if n_passed:
+            notes.append(f"{n_passed:,} had too little stain to normalise.")
         return Embedded(given.name, "done", target.file, listing.count - len(lost), " ".join(notes))
 
     def _chunks(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from histozoo.api.contracts import Array
+from histozoo.api.errors import describe
 from histozoo.data.files import flat_name, write_bytes, write_text
 from histozoo.data.samples import Samples
 from histozoo.data.splits import Fold
@@ -57,7 +58,12 @@ def write_pictures(row: Row, outcome: Outcome, explained: bytes | None, folder: 
     if explained:
         write_bytes(folder / FOLDER / EXPLAINED, explained)
     if row.task.samples.slides and (outcome.patches or outcome.attention):
-        _write_heat_maps(row, outcome, folder / FOLDER)
+        try:
+            _write_heat_maps(row, outcome, folder / FOLDER)
+        except OSError:
+            raise
+        except Exception as error:  # a picture is not worth a trained row
+            outcome.notes.append(f"Row {row.id}: it has no heat maps ({describe(error)}).")
 
 
 def _mark(row: Row) -> str:

@@ -97,7 +97,9 @@ class Request:
     @property
     def _reading(self) -> Reading:
         least = Kind.LARGE if self._defaults.tiling or self._is_cut else Kind.SLIDE
-        return Reading(skip=self.out, tiling=self.tiling, slides_from=least)
+        return Reading(
+            skip=self.out, tiling=self.tiling, slides_from=least, shares_outlines=self.can_pretrain
+        )
 
     def _or_phantom(self, data: Data, draw: Any, folder: Path) -> Data:
         if data is not None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ from histozoo.data.slides.lesions import choose_lesions, class_outside, covered
 from histozoo.data.slides.outlines import Outline, read_outlines
 from histozoo.data.slides.pictures import Canvas, preview
 from histozoo.data.slides.tissue import find_tissue
+
+if TYPE_CHECKING:
+    from histozoo.data.loading import Reading
 
 _LEAST_INSIDE = 0.8  # of the outlines' area
 
@@ -35,22 +38,13 @@ class Tiled:
 
 
 def tile_cohort(
-    table: pd.DataFrame,
-    source: str,
-    root: Path | None,
-    tiling: Tiling,
-    each: Callable[..., Any],
-    notes: list[str],
+    table: pd.DataFrame, source: str, root: Path | None, how: "Reading", notes: list[str]
 ) -> tuple[pd.DataFrame, dict[str, Tiled], str | None]:
     """The patches, the slides by id, and the class of tissue outside the outlines."""
+    tiling, each = how.tiling, how.each
     if "mpp" in table:
-        refuse(
-            table.astype({"mpp": str}),
-            (table["mpp"] < 0.01) | (table["mpp"] > 100),
-            source,
-            "mpp",
-            "is no slide's µm/px.",
-        )
+        is_absurd = (table["mpp"] < 0.01) | (table["mpp"] > 100)
+        refuse(table.astype({"mpp": str}), is_absurd, source, "mpp", "is no slide's µm/px.")
     table = table.assign(label=table["slide_label"]) if "slide_label" in table else table
     table = table[table["label"] != ""].sort_values("id")
     files = table.get("annotation", pd.Series("", table.index, object))
@@ -63,7 +57,11 @@ def tile_cohort(
 
     opened = _for_each(rows, lambda row: _open(row, tiling), each)
     lesions = choose_lesions(
-        {slide: own for slide, (_, own) in opened.items()}, labels, tiling.outlines, notes
+        {slide: own for slide, (_, own) in opened.items()},
+        labels,
+        tiling.outlines,
+        notes,
+        how.shares_outlines,
     )
     background = class_outside(labels, lesions) if any(paths) else None
     if not background:
@@ -120,10 +118,8 @@ def _open(row: dict[str, Any], tiling: Tiling) -> tuple[Grid, list[Outline]]:
 
 
 def _is_overruled(grid: Grid) -> bool:
-    slide = grid.slide
-    if not (grid.slide_mpp and slide.stated_mpp and 0.05 <= slide.stated_mpp[0] <= slide.coarsest_mpp):
-        return False
-    return abs(grid.slide_mpp[0] / slide.stated_mpp[0] - 1) > 0.05
+    stated = grid.slide.mpp
+    return bool(grid.slide_mpp and stated and abs(grid.slide_mpp[0] / stated[0] - 1) > 0.05)
 
 
 def _tile(grid: Grid, lesion: Any, tiling: Tiling) -> Tiled:

@@ -12,7 +12,7 @@ from histozoo.data.slides.slide import Slide, open_slide, stamp
 
 MAX_PATCHES = 20_000_000
 _TOLERANCE = 0.02  # a scale this near to the wanted one, or to a whole multiple, is taken as that
-_FINEST_MPP, _MOST_ENLARGEMENT = 0.05, 4
+_MOST_ENLARGEMENT = 4
 _BAND_PX = 8192
 
 
@@ -82,7 +82,8 @@ class Grid:
 def lay_grid(path: str, tiling: Tiling, known_mpp: float | None = None) -> Grid:
     """`known_mpp` overrules the file. Errors leave it to the caller to name the file."""
     slide = open_slide(path, stamped := stamp(path))
-    own = (known_mpp, known_mpp) if known_mpp else _own_mpp(slide, tiling)
+    given = known_mpp or (None if slide.mpp else tiling.slide_mpp)
+    own = (given, given) if given else slide.mpp
     level, factors = 0, np.ones(2)
     if tiling.mpp != "native":
         if not own:
@@ -117,9 +118,3 @@ def lay_grid(path: str, tiling: Tiling, known_mpp: float | None = None) -> Grid:
     across, down = (np.array([width, height]) * scale * tiling.stride / tiling.patch_px).clip(1).tolist()
     extent = (width * scale, height * scale)
     return Grid(path, stamped, level, shrink, (width, height), tiling.patch_px, extent, (across, down), own)
-
-
-def _own_mpp(slide: Slide, tiling: Tiling) -> tuple[float, float] | None:
-    if slide.stated_mpp and all(_FINEST_MPP <= each <= slide.coarsest_mpp for each in slide.stated_mpp):
-        return slide.stated_mpp
-    return (tiling.slide_mpp, tiling.slide_mpp) if tiling.slide_mpp else None

@@ -25,8 +25,12 @@ def choose_lesions(
     labels: Mapping[str, str],
     wanted: Sequence[str],
     notes: list[str],
+    shared: bool = False,
 ) -> dict[str, Any]:
-    """Each slide's lesion, where it has one. `wanted` are the names that the user says mark it."""
+    """Each slide's lesion, where it has one. `wanted` are the names that the user says mark it.
+
+    If they are `shared` with another cohort, some may be meant for that one.
+    """
     chosen = {name.casefold() for name in wanted}
     classes = {label.casefold() for label in labels.values()}
 
@@ -50,9 +54,10 @@ def choose_lesions(
     where = {name_of(each): slide for slide, own in reversed([*outlines.items()]) for each in own}
     roles = {name: role(name) for name in sorted(where)}
     listed = some((name or "unnamed" for name in roles), 12)
-    if absent := [
-        name for name in wanted if name.casefold() not in {(each or "unnamed").casefold() for each in roles}
-    ]:
+    present = {(name or "unnamed").casefold() for name in roles}
+    if (absent := [name for name in wanted if name.casefold() not in present]) and shared:
+        return choose_lesions(outlines, labels, [name for name in wanted if name not in absent], notes)
+    if absent:
         raise InputError(f"--outlines {some(absent)}: no outline has that name. They are named: {listed}.")
     unknown = [name for name in roles if roles[name] == "unknown"]
     for own in outlines.values() if not chosen else ():  # beside a named lesion, it may be a box around all

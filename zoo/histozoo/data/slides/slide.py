@@ -25,6 +25,7 @@ _SHARED_CACHE_BYTES = 64 << 20
 _BLOCK_PX = 256
 # Formats whose tiles are their pixels as they stand, with no overlaps or offsets to apply.
 _PLAIN_TIFFS = ("aperio", "generic-tiff")
+_FINEST_MPP = 0.05
 _COARSEST_BY_TAG = 12  # µm/px. Past this, a resolution tag is a printer's dots an inch
 
 
@@ -40,6 +41,12 @@ class Slide:
     background: Colour = WHITE
     read_region: Callable[[int, int, int, tuple[int, int]], Image] | None = None
     """OpenSlide's own, from a level-0 corner, a level and a size. It can start between a level's pixels."""
+
+    @property
+    def mpp(self) -> tuple[float, float] | None:
+        """The stated one, if it can be true."""
+        is_true = all(_FINEST_MPP <= each <= self.coarsest_mpp for each in self.stated_mpp or ())
+        return self.stated_mpp if is_true else None
 
 
 def files_of(path: str) -> list[str]:
