@@ -92,7 +92,8 @@ def roc_charts(section: Section) -> list[list[Chart]]:
             if any(own.get("roc") for own in scores.values()):
                 row.append(
                     _roc(
-                        f"ROC by {level}, {split}" + f", at {percent(most)}" * bool(section.efficiency),
+                        f"ROC: sensitivity by {level}, {split}"
+                        + f", at {percent(most)}" * bool(section.efficiency),
                         scores,
                     )
                 )
