@@ -157,5 +157,5 @@ def test_a_result_of_format_2_still_opens():
     lines = board.to_pandas()
     assert {result["format"] for result in board.results.values()} == {2}
     assert lines[["fraction", "draws", "n_test"]].to_numpy().tolist() == [[0.5, 2, 6]] * 2
-    assert lines["p_value"].notna().sum() == 1
+    assert lines["patch_p_value"].notna().sum() == 1
     check_scores(board)

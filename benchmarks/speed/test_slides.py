@@ -134,7 +134,7 @@ def test_a_cohort_at_six_fractions(n_slides, write, once, process, figure):
     """With the cheapest backbone, so that all else shows."""
     lines = ["path,label,annotation,split"]
     for at in range(n_slides):
-        write(f"{at}.tiff", (32, 32), (31, 31), (1, 4, 16))
+        write(f"{at}.tiff", (32, 32), (32, 32), (1, 4, 16))
         write_asap(Path(f"{at}.xml"), {"tumour": [[(900, 900), (5000, 1200), (3000, 4000 + at)]]})
         split = "test" if at >= 0.6 * n_slides else "train"
         lines.append(f"{at}.tiff,tumour,{at}.xml,{split}" if at % 2 else f"{at}.tiff,normal,,{split}")
@@ -148,8 +148,10 @@ def test_a_cohort_at_six_fractions(n_slides, write, once, process, figure):
         "slides.csv",
         "-b",
         "colour",
+        "--mpp",
+        1.0,
         "--stride-px",
-        256,
+        121,  # every patch spans several tiles, so that no two are the same picture
     )
     name = f"cohort of {n_slides} slides: command"
     once(name, process, *words, name=name)

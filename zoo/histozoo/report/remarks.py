@@ -59,7 +59,7 @@ def on_tests(named: Sequence[tuple[str, Result]], tests: Mapping[str, Tested]) -
     pairs = [(result, tests[result["row"]]) for _, result in named if result["row"] in tests]
     if not (pairs := [(result, tested) for result, tested in pairs if tested.against]):
         return []
-    needs = "That needs two classes, each twice, and five groups."
+    needs = "That needs two classes, each twice, five groups, and an AUC other than exactly 0, 0.5 or 1."
     if not any(tested.p for _, tested in pairs):
         return [f"No row is tested against another. {needs}"]
     against = {tested.against for _, tested in pairs}
