@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from histozoo_plugins import heads
-from histozoo_plugins.heads import ecoc, rbf
+from histozoo_plugins.heads import ecoc, kernel
 
 ALL = [heads.logistic, heads.linear_svm, heads.rbf_svm, heads.ecoc_svm, heads.knn]
 
@@ -105,7 +105,7 @@ def test_features_that_never_vary_give_even_chances(make):
 
 
 def test_a_large_kernel_is_approximated_and_says_so(monkeypatch):
-    monkeypatch.setattr(rbf, "MAX_EXACT_ROWS", 100)
+    monkeypatch.setattr(kernel, "MAX_EXACT_ROWS", 100)
     X, y = make_circles(400, noise=0.05, factor=0.5, random_state=0)
     head = tuned(heads.rbf_svm(), X[:300], y[:300])
     assert head.score(X[300:], y[300:]) > 0.95

@@ -13,14 +13,14 @@ Array = NDArray[Any]
 
 
 class Mean:
-    def score(self, chances: Array, table: Any) -> float:
+    def score(self, chances: Array, slide: histozoo.Predictions) -> float:
         return chances.mean()
 
     def aggregate(
         self, slide: histozoo.Predictions, classes: tuple[str, ...], evidence: Mapping[str, Array]
     ) -> Array:
         """A background class gets what the likeliest other class leaves."""
-        scores = {name: self.score(chances, slide.table) for name, chances in evidence.items()}
+        scores = {name: self.score(chances, slide) for name, chances in evidence.items()}
         rest = max(1 - max(scores.values()), 0)
         found = np.array([scores.get(name, rest) for name in classes]) + 1e-300
         return found / found.sum()
@@ -34,14 +34,14 @@ class TopK(Mean):
         if self.k < 1:
             raise ValueError("k must be 1 or more.")
 
-    def score(self, chances: Array, table: Any) -> float:
+    def score(self, chances: Array, slide: histozoo.Predictions) -> float:
         return np.sort(chances)[-self.k :].mean()
 
 
 class SmoothedMax(Mean):
-    def score(self, chances: Array, table: Any) -> float:
+    def score(self, chances: Array, slide: histozoo.Predictions) -> float:
         """A 3 by 3 Gaussian filter, with no confidence where there is no tissue."""
-        grid = np.pad(_on_grid(chances, table), 1)
+        grid = np.pad(_on_grid(chances, slide), 1)
         across = grid[:, :-2] + 2 * grid[:, 1:-1] + grid[:, 2:]
         return (across[:-2] + 2 * across[1:-1] + across[2:]).max() / 16
 
@@ -54,11 +54,11 @@ class LargestLesion(Mean):
         if not 0 < self.threshold < 1:
             raise ValueError("threshold must lie between 0 and 1.")
 
-    def score(self, chances: Array, table: Any) -> float:
+    def score(self, chances: Array, slide: histozoo.Predictions) -> float:
         """Above 0.5 by the lesion's size, then its confidence. With none, below by the surest patch."""
         from scipy import ndimage
 
-        grid = _on_grid(chances, table)
+        grid = _on_grid(chances, slide)
         lesions, count = ndimage.label(grid > self.threshold, np.ones((3, 3)))
         if not count:
             return 0.5 * grid.max() / self.threshold
@@ -67,18 +67,9 @@ class LargestLesion(Mean):
         return 0.5 + 0.5 * size / (size + 10)
 
 
-def _on_grid(chances: Array, table: Any) -> Array:
-    if "column" in table:
-        cells = table[["row", "column"]].to_numpy()
-    else:  # patches that the user cut: a cell is as wide as they usually lie apart
-        from scipy.spatial import KDTree
-
-        places = table[["y", "x"]].to_numpy(float)
-        distinct = np.unique(places, axis=0)
-        step = np.median(KDTree(distinct).query(distinct, [2], p=np.inf)[0]) if len(distinct) > 1 else 1
-        cells = np.rint((places - places.min(axis=0)) / step).astype(int)
+def _on_grid(chances: Array, slide: histozoo.Predictions) -> Array:
     # Empty stretches shrink to two cells, which still part their sides, so that far islands cost nothing.
-    rows, columns = (_packed(cells[:, axis]) for axis in (0, 1))
+    columns, rows = map(_packed, slide.cells.T)
     grid = np.zeros((rows.max() + 1, columns.max() + 1))
     np.maximum.at(grid, (rows, columns), chances)
     return grid

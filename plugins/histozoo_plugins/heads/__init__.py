@@ -27,7 +27,7 @@ def linear_svm(C: float | None = None, balanced: bool = True) -> Any:
 
 def rbf_svm(C: float | None = None, gamma: float | None = None, balanced: bool = True) -> Any:
     _check_positive(C=C, gamma=gamma)
-    from histozoo_plugins.heads.rbf import RbfSVM
+    from histozoo_plugins.heads.kernel import RbfSVM
 
     return RbfSVM(C, gamma, balanced)
 
@@ -37,6 +37,24 @@ def ecoc_svm(C: float | None = None, balanced: bool = True) -> Any:
     from histozoo_plugins.heads.ecoc import EcocSVM
 
     return EcocSVM(C, balanced)
+
+
+def cascade_svm(
+    hierarchy: str | None = None, degree: int = 3, C: float | None = None, balanced: bool = True
+) -> Any:
+    """`hierarchy` is written a/b;c/d. None merges the two classes that are confused most."""
+    _check_positive(C=C)
+    if not 1 <= degree <= 10:
+        raise ValueError("degree must lie between 1 and 10.")
+    groups = (
+        [[name.strip() for name in group.split("/")] for group in hierarchy.split(";")] if hierarchy else []
+    )
+    names = [name.casefold() for group in groups for name in group]
+    if len(set(names) - {""}) < len(names):
+        raise ValueError("hierarchy is written a/b;c/d, and names each class at most once.")
+    from histozoo_plugins.heads.cascade import CascadeSVM
+
+    return CascadeSVM(groups, degree, C, balanced)
 
 
 def ordinal(C: float | None = None, balanced: bool = True) -> Any:
@@ -60,6 +78,9 @@ def histozoo_heads() -> list[histozoo.Head]:
         histozoo.Head("linear-svm", linear_svm, summary="Linear SVMs, one class against the rest"),
         histozoo.Head("rbf-svm", rbf_svm, summary="Gaussian-kernel SVMs, one class against one"),
         histozoo.Head("ecoc-svm", ecoc_svm, summary="Linear SVMs, one against one, decoded by hinge loss"),
+        histozoo.Head(
+            "cascade-svm", cascade_svm, summary="A linear SVM, then a polynomial one for look-alikes"
+        ),
         histozoo.Head("ordinal", ordinal, summary="Proportional odds, for scores such as 0, 1+, 2+, 3+"),
         histozoo.Head("knn", knn, summary="Weighted votes of the nearest patches by cosine"),
     ]

@@ -10,10 +10,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from histozoo.api.lattice import cells_of, neighbours_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,6 +106,21 @@ class Predictions:
     features: Array | None = None
     """Present when the record's `needs` has `features`."""
 
+    @property
+    def codes(self) -> Array:
+        """`predicted`, as positions in `classes`."""
+        places = {name: at for at, name in enumerate(self.classes)}
+        return np.fromiter(map(places.__getitem__, self.predicted), int, len(self.predicted))
+
+    @property
+    def cells(self) -> Array:
+        """(patches, 2): each one's column and row on its slide. It needs `x` and `y`."""
+        return cells_of(self.table)
+
+    def neighbours(self, connectivity: Literal[4, 8] = 4) -> Array:
+        """(patches, 4 or 8): the row numbers of the patches around each, and -1 where none lies."""
+        return neighbours_of(self.cells, connectivity)
+
 
 class StrategyModel(Protocol):
     """May add `predict(patches)`, giving positions in `classes`, to overrule the likeliest class.
@@ -116,10 +133,19 @@ class StrategyModel(Protocol):
     def predict_proba(self, patches: Patches) -> Array: ...
 
 
+class EnsembleModel(Protocol):
+    """A strategy whose record `needs` `members`."""
+
+    def combine(self, members: Sequence[Predictions]) -> Predictions:
+        """From each member's predictions for the same patches and classes, in the order of the recipe."""
+
+
 class CorrectorModel(Protocol):
     """May add `fit(predictions, labels)`, which gets held-out predictions.
 
     `labels` are positions in `predictions.classes`, and -1 where a patch has none of them.
+    May add `prepare(classes)`, which is called first and may return more classes to add. It may also
+    name `scored`: all the classes of the data. Sentences in a list `notes_` are shown on the board.
     """
 
     def correct(self, predictions: Predictions) -> Predictions:

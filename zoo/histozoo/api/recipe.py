@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from histozoo.api.errors import InputError, suggest
 
+PARTS = ("backbone", "transform", "strategy", "head", "corrector", "aggregator")
 _QUOTED = r"""(?:"[^"]*"|'[^']*')"""
 _KEY = r"[A-Za-z_][\w-]*"
 # A name runs to the first `:key=`, so the colon of C:\models stays in it.
@@ -80,14 +81,39 @@ class Recipe:
     head: str = ""
     corrector: str = ""
     aggregator: str = ""
+    members: Sequence[Recipe] = ()
+    """For a strategy that combines rows, such as a vote: their recipes, the weightiest first."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "members", tuple(self.members))
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> Recipe:
         """From parsed TOML or JSON, such as the `recipe` of a result.json."""
-        parts = [part.name for part in fields(cls)]
-        for key in tree.keys() - parts:
-            raise InputError(f"A recipe has no part {key!r}. {suggest(key, parts)}")
-        return cls(**{part: shorthand(value) for part, value in tree.items()})
+        if not isinstance(tree, Mapping) or not isinstance(members := tree.get("members", []), list | tuple):
+            raise InputError(f"A recipe is a table of its parts, and `members` a list of such, not {tree!r}.")
+        for key in tree.keys() - {*PARTS, "members"}:
+            raise InputError(f"A recipe has no part {key!r}. {suggest(key, [*PARTS, 'members'])}")
+        own = [each if isinstance(each, Recipe) else cls.from_tree(each) for each in members]
+        return cls(**{part: shorthand(tree[part]) for part in PARTS if part in tree}, members=own)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        return {part: getattr(self, part) for part in PARTS}
+
+    @property
+    def tree(self) -> dict[str, Any]:
+        return self.parts | ({"members": [each.tree for each in self.members]} if self.members else {})
+
+    @property
+    def plain(self) -> Recipe:
+        """As far as the patch predictions, before any correction."""
+        return replace(self, corrector="", aggregator="")
+
+    def mapped(self, change: Callable[[str], str]) -> Recipe:
+        """With each part changed, those of its members too."""
+        members = [each.mapped(change) for each in self.members]
+        return Recipe(**{part: change(text) for part, text in self.parts.items()}, members=members)
 
     def __str__(self) -> str:
-        return " / ".join(text for text in vars(self).values() if text)
+        return " / ".join(filter(None, self.parts.values()))

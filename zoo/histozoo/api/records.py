@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 if TYPE_CHECKING:
-    from histozoo.api.contracts import AggregatorModel, CorrectorModel, Image, StrategyModel
+    from histozoo.api.contracts import AggregatorModel, CorrectorModel, EnsembleModel, Image, StrategyModel
     from histozoo.api.recipe import Recipe
     from histozoo.api.tiling import Tiling
 
@@ -104,10 +104,10 @@ class Transform(Record):
 @dataclass(frozen=True)
 class Strategy(Record):
     kind = "strategy"
-    make: Callable[..., StrategyModel]
+    make: Callable[..., StrategyModel | EnsembleModel]
     _: KW_ONLY
     needs: Sequence[str] = ("features",)
-    """Any of `features`, `pixels`, `network` and `trainer`, and columns of the samples."""
+    """Any of `features`, `pixels`, `network`, `trainer` and `members`, and columns of the samples."""
     head: str | None = None
     """The head to use when the recipe names none. None if the strategy takes no head."""
     default: bool = False
@@ -191,6 +191,8 @@ class Suite(Record):
     """By level, `patch` or `slide`: how the board tests each row's AUC against a reference row."""
     untrained: Sequence[str] = ()
     """Classes that are scored but never trained on."""
+    colours: Mapping[str, str] = field(default_factory=dict)
+    """By class, a CSS colour for the maps of fields. A mask in these very colours needs no legend."""
     split: SplitRule = "auto"
     cross_validate: bool = True
     """If not, only the first of the dealt folds is tested: an 80/20 split."""

@@ -36,6 +36,7 @@ def print_board(board: "Board") -> None:
 @_part("--head", help="The classifier on the features.")
 @_part("--corrector", help="Applied to the patch predictions. a+b chains.")
 @_part("--aggregator", help="Scores whole slides.")
+@click.option("--recipe", "recipes", multiple=True, metavar="FILE", help="A whole recipe, as TOML or JSON.")
 @click.option(
     "--option",
     multiple=True,
@@ -57,6 +58,9 @@ def print_board(board: "Board") -> None:
 @click.option("--draws", type=int, help="How many random subsets of each size.  [default: 3]")
 @tiling_options
 @click.option("--outlines", default="", metavar="A,B", help="The names of the outlines that mark lesions.")
+@click.option(
+    "--mask-classes", default="", metavar="1=A,2=B", help="The class of each value in fields' masks."
+)
 @click.option("--seed", default=0, show_default=True)
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-results", show_default=True)

@@ -26,9 +26,13 @@ _SPELLINGS = {
     "slide_label": ("slidelabel",),
     "x": ("x",),
     "y": ("y",),
+    "field": (f"(field|fov){_ID}",),
+    "column": ("col(umn)?",),
+    "row": ("row",),
     "mpp": ("mpp",),
     "annotation": ("annotation", "(annotation|outline|mask|xml|geojson)s?(path|file|filename)?"),
 }
+PLACING = ("field", "column", "row")  # they count only in a table of blocks
 NUMERIC = ("x", "y", "mpp")
 # What plugins and predictions.csv may see of a sample, beside its id.
 CONTEXT = ("group", "site", "slide", "x", "y", "column", "row", "mpp")

@@ -46,14 +46,14 @@ def check_copies(samples: Samples, pictures: Array, sides: Array, notes: list[st
 
 def describe_groups(samples: Samples, word: str | None, sides: Array, ignored: bool, notes: list[str]) -> str:
     """`word` is the column that says what to keep whole."""
+    groups, word = samples.column(word or ""), "field" if word == "slide" and samples.are_fields else word
     if word != "group":
         notes.append(
-            f"No groups are known, so {'slides' if word else 'patches'} of one patient may lie on both sides "
-            "and flatter the scores. Give a group column, or --group-from."
+            f"No groups are known, so {f'{word}s' if word else 'patches'} of one patient may lie on both "
+            "sides and flatter the scores. Give a group column, or --group-from."
         )
     if not word:
         return "no groups known"
-    groups = samples.column(word)
     if not (parted := straddling(groups, sides)):
         return f"{len(set(groups)):,} {word}s, each kept whole"
     notes.append(

@@ -1,7 +1,7 @@
-"""From a folder, a table or a DataFrame to samples, be they files of patches or cuts from slides."""
+"""From a folder, a table or a DataFrame to samples, be they files or cuts from slides or fields."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ from histozoo.data.cells import clean_context, clean_labels, locate, refuse
 from histozoo.data.columns import split_of
 from histozoo.data.folders import read_folders
 from histozoo.data.groups import with_groups
+from histozoo.data.positions import by_slide, lists_blocks, with_positions
 from histozoo.data.samples import Samples
 from histozoo.data.slides.kinds import MASKS, OUTLINES, Kind, are_slides
 from histozoo.data.slides.layouts import find_slides, list_slides
+from histozoo.data.slides.marking import Marking
 from histozoo.data.tables import from_frame, read_table
 from histozoo.data.walk import list_files
 
@@ -35,6 +37,11 @@ class Reading:
     """Leaves out the test and external splits."""
     shares_outlines: bool = False
     """Whether the tiling's names of outlines serve another cohort too."""
+    marking: Marking = field(default_factory=Marking)
+    typed: Collection[str] = ()
+    """The fields of the tiling that the user set."""
+    has_own_size: bool = False
+    """Whether the tiling is a suite's own."""
     each: Callable[..., Any] = map
     """Shares work on slides among threads."""
 
@@ -58,7 +65,17 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
 
     if how.only_training and "split" in table:
         table = table[~table["split"].map(split_of).isin(["test", "external"])]
-    table = _labelled(clean_labels(table, source, notes), source, notes)
+    table = clean_labels(with_positions(table), source, notes)
+    is_marked = "annotation" in table and bool(
+        how.marking.given or not table.filter(["label", "slide_label"]).any(axis=None)
+    )
+    if is_marked or lists_blocks(table):
+        return _checked(_load_fields(table, is_marked, source, root, how, notes), notes)
+    if how.marking.given:
+        raise InputError(
+            f"--mask-classes is for fields with masks, and {source} has no 'mask' column or folder."
+        )
+    table = _labelled(table, source, notes)
     table = _with_files(clean_context(table, source, notes), source, root)
     is_slides = _lists_slides(table, how) if slides is None else bool(slides)
     table = table.drop(columns=["slide", "x", "y"] if is_slides else "annotation", errors="ignore")
@@ -69,8 +86,24 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
 
         patches, tiled, outside = tile_cohort(table, source, root, how, notes)
         samples = Samples(patches, source, slides=tiled, tiling=how.tiling, outside=outside)
-    _check_classes(samples)
-    return replace(samples, notes=tuple(notes))
+    return _checked(samples, notes)
+
+
+def _load_fields(
+    table: pd.DataFrame, is_marked: bool, source: str, root: Path | None, how: Reading, notes: list[str]
+) -> Samples:
+    from histozoo.data.slides import fields
+
+    if "slide" in table and table["slide"].nunique() >= table["path"].nunique():
+        table = table.drop(columns="slide")  # only another name for the field
+    table = _with_files(clean_context(by_slide(table), source, notes), source, root, once=is_marked)
+    table = with_groups(table, how.group_from, source, notes)
+    if is_marked:
+        table = table.assign(slide_label=table["label"]) if table["label"].all() else table
+        blocks, cut, tiling = fields.cut_marked(table, source, root, how, notes)
+    else:
+        blocks, cut, tiling = fields.cut_listed(table, source, how, notes)
+    return Samples(blocks, source, slides=cut, tiling=tiling, are_fields=True)
 
 
 def _lists_slides(table: pd.DataFrame, how: Reading) -> bool:
@@ -113,19 +146,20 @@ def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFram
     return table[keep].copy()
 
 
-def _with_files(table: pd.DataFrame, source: str, root: Path | None) -> pd.DataFrame:
+def _with_files(table: pd.DataFrame, source: str, root: Path | None, once: bool = True) -> pd.DataFrame:
     refuse(table, table["path"] == "", source, "path", "is empty.")
     paths, ids = locate(table["path"], root)
     full = pd.Series(paths, index=table.index, dtype=object)
     why = f"is no file. Relative paths start at {os.path.abspath(root or '.')}."
     refuse(table, ~full.map(os.path.isfile).astype(bool), source, "path", why)
-    refuse(table, full.duplicated(), source, "path", "is listed twice. Keep one row.")
+    refuse(table, full.duplicated() & once, source, "path", "is listed twice. Keep one row.")
     return table.assign(path=full, id=pd.Series(ids, index=table.index, dtype=object))
 
 
-def _check_classes(samples: Samples) -> None:
+def _checked(samples: Samples, notes: list[str]) -> Samples:
     classes = max(samples.classes, samples.slide_classes, key=len)
     if len(classes) < 2:
         raise InputError(f"{samples.source}: the only class is {some(classes)!r}. At least two are needed.")
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{samples.source}: {len(classes):,} classes is over the limit of {MAX_CLASSES:,}.")
+    return replace(samples, notes=tuple(notes))

@@ -34,6 +34,8 @@ class Samples:
     tiling: Tiling | None = None
     outside: str | None = None
     """The class of tissue outside the outlines."""
+    are_fields: bool = False
+    """Whether the `slides` are fields, whose blocks each have a class of their own."""
 
     @cached_property
     def classes(self) -> tuple[str, ...]:

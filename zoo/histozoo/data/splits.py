@@ -76,7 +76,11 @@ def make_split(
         elif external.all():
             raise InputError(f"{samples.source}: every sample is external, so none is left to train on.")
         else:
-            dealt = _deal_slides if samples.slides and rule == "auto" else _deal_patches
+            dealt = (
+                _deal_slides
+                if samples.slides and not samples.are_fields and rule == "auto"
+                else _deal_patches
+            )
             sides[~external] = dealt(samples, labels, units, ~external, seed).astype(str).astype(object)
             how = "{} random stratified folds" if rule == "random" else "{} stratified folds"
         folds = _cross_validation(samples, sides, external)
@@ -142,7 +146,7 @@ def _one_fold(samples: Samples, sides: Array, name: str) -> tuple[list[Fold], st
     parts = {side: rows for side, rows in parts.items() if len(rows)}
     counted = samples.column("slide" if samples.slides else "id")
     sizes = ", ".join(f"{len(set(counted[rows])):,} {side}" for side, rows in parts.items())
-    sizes += " slides" * bool(samples.slides)
+    sizes += " fields" if samples.are_fields else " slides" * bool(samples.slides)
     return [Fold("0", parts.pop("train"), parts)], f"{name} ({sizes})"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from histozoo.api.errors import InputError, describe, some
-from histozoo.data.columns import find_columns, score_columns, split_of
+from histozoo.data.columns import PLACING, find_columns, score_columns, split_of
 from histozoo.data.images import SUFFIXES
 from histozoo.data.slides.kinds import SLIDES
 
@@ -100,9 +100,11 @@ def _under_header(
     at = _best_header(lines)[1]
     header = [cell.strip() for cell in lines[at][1]]
     found = find_columns(header)
-    for column in ("path", "slide_label" if "slide_label" in found else "label")[: 1 + labelled]:
+    labelling = next((name for name in ("slide_label", "annotation") if name in found), "label")
+    for column in ("path", labelling)[: 1 + labelled]:
         if column not in found:
             raise InputError(f"{name}: no {column!r} column. Its header is: {some(header, 12)}. Rename one.")
+    found = {column: places for column, places in found.items() if column not in PLACING or len(places) == 1}
     for column, places in found.items():
         if len({header[at].lower() for at in places}) > 1:
             raise InputError(
@@ -147,7 +149,9 @@ def _known_columns(
         notes.append(
             f"The labels come from {header[found['label']]!r}, and not from {some(map(repr, scores))}."
         )
-    unused = [text for at, text in enumerate(header) if text and at not in found.values()]
+    is_placed = found.keys() >= {"x", "y"} or found.keys() >= {"column", "row"}
+    used = [at for column, at in found.items() if is_placed or column not in PLACING]
+    unused = [text for at, text in enumerate(header) if text and at not in used]
     if unused and not found.keys() & {"group", "patient"}:
         notes.append(f"Columns not used: {some(unused, 8)}. If one holds the patient, name it 'group'.")
     return table[list(found.values())].set_axis(list(found), axis=1)

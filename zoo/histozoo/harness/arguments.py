@@ -1,13 +1,16 @@
 """Checks on what `run` and `embed` are given, by the command line or from Python."""
 
+import json
 import os
-from collections.abc import Sequence
+import tomllib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
-from histozoo.api.errors import InputError, suggest
+from histozoo.api.errors import InputError, describe, suggest
+from histozoo.api.recipe import Recipe
 
 Names = str | Sequence[str]
 Numbers = str | float | Sequence[float]
@@ -21,6 +24,26 @@ def texts(names: Any) -> list[str]:
 def listed(names: Names) -> list[str]:
     """A list, or a text with commas."""
     return [name.strip() for name in names.split(",")] if names and isinstance(names, str) else texts(names)
+
+
+def pairs(given: Names | Mapping[Any, str]) -> str:
+    """As the command line takes them: a=b,c=d."""
+    return ",".join(
+        [f"{key}={name}" for key, name in given.items()] if isinstance(given, Mapping) else listed(given)
+    )
+
+
+def read_recipe(given: Recipe | Mapping[str, Any] | str | os.PathLike[str]) -> Recipe:
+    """Text is JSON, or the path of a TOML or JSON file."""
+    if not isinstance(given, str | os.PathLike):
+        return given if isinstance(given, Recipe) else Recipe.from_tree(given)
+    name = str(given)
+    try:
+        text = name if name.lstrip().startswith("{") else Path(name).expanduser().read_text("utf-8-sig")
+        tree = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        return Recipe.from_tree(tree.get("recipe", tree))  # a result.json serves too
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the recipe {name}: {describe(error)}") from None
 
 
 def check_choices(**choices: tuple[str, Any]) -> None:

@@ -11,15 +11,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from histozoo.api.contracts import Predictions, offer
+from histozoo.api.contracts import Array, Predictions, offer
+from histozoo.api.errors import some
+from histozoo.api.records import Corrector
 from histozoo.data.samples import positions
 from histozoo.data.splits import Fold
+from histozoo.harness.correction import apply_corrector, prepare, widen
 from histozoo.harness.fitter import details_of, work_folder
+from histozoo.harness.maps import field_maps
 from histozoo.harness.plan import Row
-from histozoo.harness.predictions import apply_corrector, take, widen
+from histozoo.harness.predictions import take
 from histozoo.harness.predictor import Predicted, Predictor
+from histozoo.harness.resolve import Use
 from histozoo.harness.slides import SlideScorer
-from histozoo.report.predictions import prediction_table
+from histozoo.report.predictions import prediction_table, rounded
 
 
 @dataclass
@@ -34,13 +39,14 @@ class Outcome:
     backbones: list[dict[str, Any]] = field(default_factory=list)
     attention: list[pd.DataFrame] = field(default_factory=list)
     """`slide`, `x`, `y` and `value`, from an aggregator that weighs its patches."""
+    maps: dict[str, Any] | None = None
 
 
 class Cell:
     def __init__(self, row: Row, folder: Path, predictor: Predictor) -> None:
         self.row, self.task, self.recipe, self.folder = row, row.task, row.recipe, folder
         self.predictor, self.outcome = predictor, Outcome()
-        self.outcome.seconds |= {"read": row.task.scan.seconds, **predictor.inputs.seconds}
+        self.outcome.seconds |= {"read": row.task.scan.seconds, "features": 0.0}
         self.names = row.task.samples.column("label")
         self._notes: list[str] = []
 
@@ -48,17 +54,13 @@ class Cell:
         for fold in self.row.portion.folds:
             self._run_fold(fold)
             on_fold()
-        row, outcome, inputs, fitter = self.row, self.outcome, self.predictor.inputs, self.predictor.fitter
-        outcome.hardware += [*inputs.hardware, *([row.setup.gpu] if row.setup and row.setup.gpu else [])]
-        outcome.notes += [note for source in row.sources for note in source.notes]
-        outcome.notes += row.views.notes if row.views else []
-        outcome.notes += [f"Row {row.id}: {note}" for note in (*inputs.notes, *fitter.notes, *self._notes)]
-        trained = (
-            {"runtime": f"torch-{row.setup.device}", "precision": row.setup.precision} if row.setup else {}
-        )
-        for at, source in enumerate(row.sources):
-            built = fitter.preprocessing.get(at)
-            outcome.backbones.append(source.about | (built | trained if built else {}))
+        row, outcome, origin = self.row, self.outcome, self.predictor.origin(self.row)
+        for phase, seconds in origin.seconds.items():
+            outcome.seconds[phase] += seconds
+        outcome.hardware += [*origin.hardware, *([row.setup.gpu] if row.setup and row.setup.gpu else [])]
+        outcome.notes += [*origin.notes, *(f"Row {row.id}: {note}" for note in self._notes)]
+        outcome.backbones += origin.backbones
+        outcome.maps = field_maps(self.task, pd.concat(outcome.patches)) if outcome.patches else None
         return outcome
 
     @contextmanager
@@ -71,17 +73,21 @@ class Cell:
         """Charged with their time, whichever row they were first made for."""
         for phase, seconds in predicted.seconds.items():
             self.outcome.seconds[phase] += seconds
-        later = (use for use in self.recipe.stages if use is not self.recipe.strategy)
-        if not any("features" in use.record.needs for use in later):
-            return dict(predicted.parts)
-        patches = self.predictor.fitter.patches
-        return {
-            name: replace(part, features=patches.at(rows[name]).features())
-            for name, part in predicted.parts.items()
-        }
+        later, parts = (
+            [use for use in self.recipe.stages if use is not self.recipe.strategy],
+            dict(predicted.parts),
+        )
+        for name, part in parts.items() if later else ():
+            # As they are stored, so that it is all one whether they were just made or read from a row.
+            parts[name] = replace(part, probabilities=rounded(part.probabilities))
+            if any("features" in use.record.needs for use in later):
+                parts[name] = replace(
+                    parts[name], features=self.predictor.fitter.patches.at(rows[name]).features()
+                )
+        return parts
 
     def _run_fold(self, fold: Fold) -> None:
-        recipe, seed = self.recipe, self.task.seed
+        recipe = self.recipe
         correctors = [use.make() for use in recipe.correctors]
         aggregator = recipe.aggregator.make() if recipe.aggregator else None
         predicted = self.predictor.held_out(fold)
@@ -102,18 +108,11 @@ class Cell:
                 else {"fit": parts["val"]}
             )
 
+        uncorrected = parts
         for use, corrector in zip(recipe.correctors, correctors, strict=True):
             with self._phase("correct"):
-                parts = {split: widen(part, use.record.adds) for split, part in parts.items()}
-                if hasattr(corrector, "fit"):
-                    own = take(parts["fit"], np.arange(len(rows)))
-                    corrector.fit(
-                        own, positions(self.names[rows], own.classes), **offer(corrector.fit, seed=seed)
-                    )
-                parts = {
-                    split: apply_corrector(corrector, use.record.name, part) for split, part in parts.items()
-                }
-                details |= details_of(use.record.name, corrector)
+                parts = self._correct(use, corrector, parts, self.names[rows])
+            details |= details_of(use.record.name, corrector)
         if aggregator:
             scorer = SlideScorer(
                 aggregator, self.row, work_folder(self.row, self.folder, fold, "slides"), self._notes
@@ -131,5 +130,24 @@ class Cell:
                 ]
         if recipe.strategy:
             for split, rows in fold.held_out.items():
-                self.outcome.patches.append(prediction_table(parts[split], self.names[rows], split, fold))
+                table = prediction_table(parts[split], self.names[rows], split, fold)
+                changes = {"uncorrected": uncorrected[split].predicted, "changed_by": parts[split].reasons}
+                self.outcome.patches.append(table.assign(**changes) if correctors else table)
         self.outcome.fits.append(details)
+
+    def _correct(
+        self, use: Use[Corrector], corrector: Any, parts: dict[str, Predictions], truth: Array
+    ) -> dict[str, Predictions]:
+        """`truth` has the labels of the part to fit on."""
+        classes = prepare(use, corrector, next(iter(parts.values())).classes, self.task)
+        parts = {split: widen(part, classes) for split, part in parts.items()}
+        if hasattr(corrector, "fit"):
+            own = take(parts["fit"], np.arange(len(truth)))
+            corrector.fit(own, positions(truth, classes), **offer(corrector.fit, seed=self.task.seed))
+        parts = {split: apply_corrector(corrector, use.record.name, part) for split, part in parts.items()}
+        self._notes += getattr(corrector, "notes_", [])
+        if unscored := sorted(set(classes) - set(self.task.samples.classes)):
+            self._notes.append(
+                f"no patch is labelled {some(unscored)}, so each that is given it counts as wrong."
+            )
+        return parts

@@ -28,9 +28,8 @@ class Fitter:
     ) -> None:
         """`folder` is the row's own. `features` has one (samples, views, width) block a backbone."""
         self.row, self.task, self.folder = row, row.task, folder
-        samples, untrained = row.task.samples, row.task.suite.record.untrained
-        self.classes = tuple(name for name in samples.classes if name not in untrained)
-        self.labels = positions(samples.column("label"), self.classes)  # -1: not for training
+        self.classes = row.task.trained
+        self.labels = positions(row.task.samples.column("label"), self.classes)  # -1: not for training
         joined = np.concatenate(features, axis=2) if features[1:] else next(iter(features), None)
         self.patches = Subset(pixels, joined, np.arange(len(self.labels)))
         self.notes: list[str] = []

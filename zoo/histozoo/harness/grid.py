@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.recipe import Recipe, Step, parse, shorthand
 from histozoo.api.records import Aggregator, Suite
 from histozoo.harness.registry import Registry
-from histozoo.harness.resolve import with_defaults
+from histozoo.harness.resolve import combines, with_defaults
 
 
 def grid(
@@ -23,27 +24,35 @@ def grid(
 
     Until the data is read, `has_patch_labels` is None.
     """
-    varied = [with_defaults(recipe, registry) for recipe in _vary(suite, recipes, flags)]
-    unasked = [entry.record.name for entry in registry.of_kind(Aggregator) if vars(entry.record)["default"]]
-    by_slide = [
-        with_defaults(replace(recipe, aggregator=name), registry) for recipe in varied for name in unasked
-    ]
-    asked = [{part for part, text in vars(each).items() if text} for each in recipes]
-    if set().union(filter(flags.__getitem__, flags), *asked) - {"backbone", "transform"}:
-        by_slide = []
+    pooling = [text for text in flags["strategy"] if combines(text, registry)]
+    alone = flags | {"strategy": [text for text in flags["strategy"] if text not in pooling]}
+    varied = [with_defaults(recipe, registry) for recipe in _vary(suite, recipes, alone)]
+    varied += [with_defaults(each, registry) for text in pooling for each in _ensembles(text, varied)]
+    varied += [with_defaults(recipe, registry) for recipe in suite.baselines]
+    asked = [{part for part, text in each.parts.items() if text} for each in recipes]
+    by_slide = []
+    if not set().union(filter(flags.__getitem__, flags), *asked) - {"backbone", "transform"}:
+        unasked = [each.record.name for each in registry.of_kind(Aggregator) if vars(each.record)["default"]]
+        singles = [recipe for recipe in varied if not recipe.members]
+        by_slide = [
+            with_defaults(replace(each, aggregator=name), registry) for each in singles for name in unasked
+        ]
     if by_slide and has_patch_labels is False:
-        varied = list(dict.fromkeys(by_slide))
+        varied = by_slide
+    varied = [each for recipe in varied for each in (*recipe.members, recipe)]
     _check_used(varied + (by_slide if has_patch_labels is None else []), options)
-    typed = {
-        text for texts in [*flags.values(), *(vars(each).values() for each in recipes)] for text in texts
-    }
-    return [with_options(recipe, suite, options, typed) for recipe in varied]
+    typed = {text for texts in flags.values() for text in texts}
+    typed |= {text for each in recipes for own in (each, *each.members) for text in own.parts.values()}
+    return list(dict.fromkeys(with_options(recipe, suite, options, typed) for recipe in varied))
 
 
 def with_options(recipe: Recipe, suite: Suite, options: Sequence[str], typed: Collection[str] = ()) -> Recipe:
     given, usual = ([_option(text) for text in texts] for texts in (options, suite.options))
-    parts = {part: _with_options(text, given, text in typed) for part, text in vars(recipe).items()}
-    return Recipe(**{part: _with_options(text, usual, True) for part, text in parts.items()})
+    return recipe.mapped(lambda text: _with_options(_with_options(text, given, text in typed), usual, True))
+
+
+def sets_options(options: Sequence[str], part: str) -> bool:
+    return any(_applies(_option(text), step.name) for text in options for step in parse(part))
 
 
 def _vary(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) -> Iterator[Recipe]:
@@ -51,8 +60,28 @@ def _vary(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) 
     given = {part: values for part, values in flags.items() if values}
     for base in recipes or (suite.methods if "backbone" in given else suite.recipes) or [Recipe()]:
         for values in product(*given.values()):
-            yield replace(base, **dict(zip(given, values, strict=True)))
-    yield from suite.baselines
+            changes: dict[str, Any] = dict(zip(given, values, strict=True))
+            if base.members:  # what comes before the patch predictions is theirs
+                theirs = {
+                    part: changes.pop(part)
+                    for part in list(changes)
+                    if part not in ("corrector", "aggregator")
+                }
+                changes["members"] = [replace(member, **theirs) for member in base.members]
+            yield replace(base, **changes)
+
+
+def _ensembles(strategy: str, recipes: Sequence[Recipe]) -> Iterator[Recipe]:
+    """Of all the other recipes, once for each way in which those go on."""
+    members = [recipe.plain for recipe in recipes if recipe.strategy and not recipe.members]
+    for corrector, aggregator in dict.fromkeys(
+        (each.corrector, each.aggregator) for each in recipes if each.strategy
+    ):
+        yield Recipe(strategy=strategy, corrector=corrector, aggregator=aggregator, members=members)
+
+
+def _applies(option: Step, name: str) -> bool:
+    return option.name == name or (option.name.endswith("*") and name.startswith(option.name[:-1]))
 
 
 def _with_options(text: str, given: Sequence[Step], own_first: bool) -> str:
@@ -60,15 +89,16 @@ def _with_options(text: str, given: Sequence[Step], own_first: bool) -> str:
     before = [{"name": step.name} | _keyed(step) for step in parse(text)]
     after = [dict(tree) for tree in before]
     for (own, tree), option in product(zip(before, after, strict=True), given):
-        if option.name == own["name"]:
+        if _applies(option, own["name"]):
             tree |= _keyed(option) | (own if own_first else {})
     return text if after == before else shorthand(after)
 
 
 def _check_used(recipes: Iterable[Recipe], options: Sequence[str]) -> None:
-    names = [step.name for recipe in recipes for text in vars(recipe).values() for step in parse(text)]
+    names = [step.name for recipe in recipes for text in recipe.parts.values() for step in parse(text)]
     for text in options:
-        if (name := _option(text).name) not in names:
+        if not any(_applies(_option(text), name) for name in names):
+            name = _option(text).name
             raise InputError(f"--option {text}: no recipe of this run uses {name!r}. {suggest(name, names)}")
 
 

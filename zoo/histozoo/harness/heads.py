@@ -44,6 +44,7 @@ class HeadChain:
         # Some libraries insist on classes 0..k-1, so the head sees only those that it can learn.
         self._present, codes = np.unique(np.tile(labels, n_views), return_inverse=True)
         extras["class_names"] = tuple(self._classes[at] for at in self._present)
+        extras["all_class_names"] = self._classes
         for step in self._steps:
             wanted = offer(step.fit, columns=columns, backbones=backbones, ranks=None, **extras)
             if "ranks" in wanted:

@@ -17,7 +17,8 @@ from histozoo.data.splits import Fold
 from histozoo.harness.chain import spaced
 from histozoo.harness.fitter import Fitter
 from histozoo.harness.plan import Row
-from histozoo.report.gallery import EXPLAINED, FOLDER, HEAT_MAPS, PREVIEWS
+from histozoo.report.gallery import COLOUR_MAPS, EXPLAINED, FOLDER, HEAT_MAPS, PREVIEWS
+from histozoo.report.maps import panels
 
 if TYPE_CHECKING:
     from histozoo.harness.cell import Outcome
@@ -50,24 +51,41 @@ def explanations(model: Any, fitter: Fitter, fold: Fold, chances: Array) -> byte
 def write_previews(samples: Samples, out: Path) -> None:
     for name, slide in samples.slides.items():
         path = out / PREVIEWS / f"{flat_name(name)}.jpg"
-        if not path.exists() or path.read_bytes() != slide.preview:
+        if slide.preview and (not path.exists() or path.read_bytes() != slide.preview):
             write_bytes(path, slide.preview)
 
 
 def write_pictures(row: Row, outcome: Outcome, explained: bytes | None, folder: Path) -> None:
     if explained:
         write_bytes(folder / FOLDER / EXPLAINED, explained)
-    if row.task.samples.slides and (outcome.patches or outcome.attention):
+    samples = row.task.samples
+    if outcome.maps or (samples.slides and not samples.are_fields and (outcome.patches or outcome.attention)):
         try:
-            _write_heat_maps(row, outcome, folder / FOLDER)
+            (_write_colour_maps if outcome.maps else _write_heat_maps)(row, outcome, folder / FOLDER)
         except OSError:
             raise
         except Exception as error:  # a picture is not worth a trained row
-            outcome.notes.append(f"Row {row.id}: it has no heat maps ({describe(error)}).")
+            outcome.notes.append(f"Row {row.id}: it has no maps ({describe(error)}).")
 
 
 def _mark(row: Row) -> str:
     return ". Synthetic." if row.task.synthetic else "."
+
+
+def _write_colour_maps(row: Row, outcome: Outcome, folder: Path) -> None:
+    """Over the field itself where histozoo cut it, which shows whether the labels lie right."""
+    from histozoo.data.slides.pictures import overlaid, sheet
+
+    assert outcome.maps
+    fields, pictures = outcome.maps["fields"], []
+    for field in (fields[at] for at in spaced(len(fields), _SHOWN)):
+        cut, own = row.task.samples.slides.get(field["name"]), panels(outcome.maps, field)
+        for title, picture in own.items():
+            if cut and title == "truth":
+                picture = overlaid(cut.canvas, cut.grid, cut.corners, picture)
+            pictures.append((picture, f"{field['name']}\n{title}" if title == "truth" else f"\n{title}"))
+    legend = "Hits are green and misses red" + _mark(row)
+    write_bytes(folder / COLOUR_MAPS, sheet(pictures, legend, len(own), outcome.maps["colours"]))
 
 
 def _first_draw(tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -1,21 +1,20 @@
 """The rows of a task. A row's id hashes all that its predictions depend on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from histozoo.api.errors import InputError, describe, some
+from histozoo.api.records import Aggregator
 from histozoo.data.files import digest
-from histozoo.data.leaks import straddling
 from histozoo.data.portions import Portion
 from histozoo.data.samples import Samples
-from histozoo.data.splits import Split
 from histozoo.harness.features import Source, with_settings
 from histozoo.harness.heads import check_chain
 from histozoo.harness.lineage import inherited
-from histozoo.harness.resolve import Resolved
+from histozoo.harness.resolve import Resolved, Use
 from histozoo.harness.task import Task
 from histozoo.harness.viewer import Viewer
 from histozoo.training import setup as training
@@ -23,7 +22,7 @@ from histozoo.training.saved import Seen
 
 # Raise it when the harness would make other predictions from the same plugins, data and folds.
 VERSION = 1
-_PROVIDED = ("features", "pixels", "network", "trainer", "predictions")
+_PROVIDED = ("features", "pixels", "network", "trainer", "predictions", "members")
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,9 @@ class Row:
     """About the in-domain model that it starts from."""
     listed: int = 0
     """Its recipe's place in the run."""
+    members: Sequence["Row"] = ()
+    plain: "Row | None" = None
+    """The row of the same patch predictions with nothing after them. It need not be in the run."""
 
     @cached_property
     def id(self) -> str:
@@ -48,6 +50,7 @@ class Row:
         trainer = [training.VERSION, self.setup.device, self.setup.precision] if self.setup else []
         data += [] if self.portion.fraction == 1 else [self.portion.fraction, self.portion.fingerprint]
         data += [self.start["row"]] if self.start else []
+        data += [member.id for member in self.members]
         return digest([VERSION, data, self.recipe.plugins, features, *trainer])[:12]
 
     @cached_property
@@ -59,7 +62,9 @@ class Row:
     def stem(self) -> str:
         """Equal for rows that differ only in what comes after the patch predictions."""
         parts = [self.recipe.plugins.get(kind) for kind in ("strategy", "head")]
-        return digest([self.inputs, parts, self.portion.fingerprint, self.start])
+        return digest(
+            [self.inputs, parts, self.portion.fingerprint, self.start, [each.id for each in self.members]]
+        )
 
     @property
     def trains_strategy(self) -> bool:
@@ -69,6 +74,7 @@ class Row:
     def precisions(self) -> list[str]:
         """Of its networks. Plain functions are exact, and have none."""
         used = [source.about.get("precision") for source in self.sources]
+        used += [name for member in self.members for name in member.precisions]
         return sorted({name for name in [*used, self.setup and self.setup.precision] if name})
 
     @cached_property
@@ -78,17 +84,20 @@ class Row:
         return inherited([Path(record.weights) for record in records if record.weights], self.task)
 
 
+def lacks(use: Use[Any], samples: Samples) -> list[str]:
+    """The columns that it needs and that some sample is without."""
+    columns = [need for need in use.record.needs if need not in _PROVIDED]
+    columns += ["slide"] if isinstance(use.record, Aggregator) else []
+    return [name for name in columns if name not in samples.table or samples.table[name].isna().any()]
+
+
 def check_recipe(recipe: Resolved, samples: Samples) -> None:
     """Refuses a recipe whose needs the samples do not meet."""
     for backbone in recipe.backbones:
         if not backbone.record.function:
             with_settings(backbone)
-    for use in recipe.stages:
-        columns = [need for need in use.record.needs if need not in _PROVIDED]
-        columns += ["slide"] if use is recipe.aggregator else []
-        if lacking := [
-            name for name in columns if name not in samples.table or samples.table[name].isna().any()
-        ]:
+    for use in replace(recipe, correctors=[]).stages:
+        if lacking := lacks(use, samples):
             raise InputError(
                 f"The {use.record.kind} {use.record.name} needs {some(lacking)} for every sample, "
                 f"which {samples.source} does not give."
@@ -106,8 +115,8 @@ def check_recipe(recipe: Resolved, samples: Samples) -> None:
         )
 
 
-def check_slides_are_whole(recipe: Resolved, samples: Samples, split: Split) -> None:
-    if recipe.aggregator and (parted := straddling(samples.column("slide"), split.sides)):
+def check_slides_are_whole(recipe: Resolved, task: Task) -> None:
+    if recipe.aggregator and (parted := task.parted_slides):
         raise InputError(
             f"{recipe.recipe.aggregator} scores whole slides, but this split parts {some(parted, 3)}."
         )
@@ -119,6 +128,8 @@ def check_values(recipe: Resolved) -> None:
     for use in [*recipe.heads, *recipe.stages]:
         try:
             made.append(use.make())
+        except InputError:
+            raise
         except ValueError as error:
             text = str(error) or describe(error)
             raise InputError(f"The {use.record.kind} {use.record.name} refuses its options: {text}") from None

@@ -2,7 +2,9 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +43,23 @@ class Predicted:
     seconds: dict[str, float]
 
 
+@dataclass
+class Origin:
+    """What a row inherits with its patch predictions."""
+
+    seconds: dict[str, float]
+    """But for those that each `Predicted` carries."""
+    hardware: list[str]
+    notes: list[str]
+    backbones: list[dict[str, Any]]
+
+
 def read_inputs(row: Row) -> Inputs:
     inputs = Inputs(Pixels(row.task.samples, row.views))
     jobs = [source.job for source in row.sources if source.job]
+    for job in jobs:
+        if job.error:
+            raise job.error
     if stored := [job.store.read(job.keys(row.task.scan)) for job in jobs]:
         own, shared = np.transpose([each.seconds.sum(axis=0) for each in stored])
         inputs.seconds["features"] = float(own.sum() + shared.max())  # a+b decodes once
@@ -56,20 +72,41 @@ def read_inputs(row: Row) -> Inputs:
 
 
 class Predictor:
-    def __init__(self, row: Row, folder: Path, inputs: Inputs) -> None:
+    def __init__(self, row: Row, folder: Path, inputs: Callable[[], Inputs]) -> None:
         """`row` and `folder` are those of the first row to use it."""
-        self.row, self.inputs = row, inputs
-        self.fitter = Fitter(row, folder, inputs.features, inputs.pixels)
+        self.row, self.folder, self._inputs = row, folder, inputs
+        self.home = folder
+        """Where its trained models lie."""
         self.explained: bytes | None = None
         """A picture of what the first model looks at."""
         self._held_out: dict[tuple[str, int], Predicted] = {}
         self._inner: dict[tuple[str, int], Predicted] = {}
 
+    @cached_property
+    def fitter(self) -> Fitter:
+        return Fitter(self.row, self.folder, self._inputs().features, self._inputs().pixels)
+
+    def origin(self, row: Row) -> Origin:
+        """Once every fold is predicted."""
+        inputs, fitter = self._inputs(), self.fitter
+        notes = [note for source in row.sources for note in source.notes]
+        notes += row.views.notes if row.views else []
+        notes += [f"Row {row.id}: {note}" for note in (*inputs.notes, *fitter.notes)]
+        trained = (
+            {"runtime": f"torch-{row.setup.device}", "precision": row.setup.precision} if row.setup else {}
+        )
+        backbones = [
+            source.about | (built | trained if (built := fitter.preprocessing.get(at)) else {})
+            for at, source in enumerate(row.sources)
+        ]
+        return Origin(inputs.seconds, inputs.hardware, notes, backbones)
+
     def held_out(self, fold: Fold) -> Predicted:
         if (key := (fold.name, fold.draw)) not in self._held_out:
             model, seconds, details = None, {}, {"n_train": len(fold.train)}
+            earlier = self.fitter.earlier_seconds
             if self.row.recipe.strategy:
-                began, earlier = time.perf_counter(), self.fitter.earlier_seconds
+                began = time.perf_counter()
                 model, fitted = self.fitter.fit(fold)
                 seconds["fit"] = time.perf_counter() - began + self.fitter.earlier_seconds - earlier
                 details = {"n_train": len(self.fitter.learnt_from(fold.train))} | fitted
@@ -88,7 +125,7 @@ class Predictor:
     def out_of_fold(self, fold: Fold) -> Predicted:
         """For the training patches, each by a model that did not train on it."""
         if (key := (fold.name, fold.draw)) not in self._inner:
-            began, earlier = time.perf_counter(), self.fitter.earlier_seconds
+            earlier, began = self.fitter.earlier_seconds, time.perf_counter()
             part = self._by_inner_folds(fold)
             seconds = time.perf_counter() - began + self.fitter.earlier_seconds - earlier
             self._inner[key] = Predicted({"fit": part}, {}, {"fit": seconds})

@@ -1,5 +1,6 @@
 """Score a finished row and write down all that is needed to run it again."""
 
+import json
 import platform
 import shlex
 from datetime import UTC, datetime
@@ -11,9 +12,10 @@ import pandas as pd
 from histozoo.engine import hardware
 from histozoo.harness.cell import Outcome
 from histozoo.harness.plan import Row
+from histozoo.harness.task import Task
 from histozoo.report.predictions import class_columns
 from histozoo.report.results import save_result
-from histozoo.scoring.metrics import over_draws, score
+from histozoo.scoring.metrics import changes, class_mean, over_draws, score
 
 _LIBRARIES = (
     "histozoo",
@@ -36,6 +38,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     tables = {
         level: pd.concat(each).sort_values("id", kind="stable") for level, each in parts.items() if each
     }
+    untrained = [name for name in samples.classes if name not in task.trained]
     notes, asked = list(task.suite.record.notes), task.settings["split"]
     if task.settings["protocol"] != "default" and asked not in (None, task.suite.record.split):
         notes.append(f"Here --split {asked} replaces the protocol's own split.")
@@ -43,7 +46,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         "row": row.id,
         "suite": task.settings["suite"],
         "protocol": task.settings["protocol"],
-        "recipe": vars(row.recipe.recipe),
+        "recipe": row.recipe.recipe.tree,
         "fraction": portion.fraction,
         "train_groups": portion.n_groups,
         "draws": 1 + max(fold.draw for fold in portion.folds),
@@ -59,6 +62,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             "classes": samples.classes,
             **({"scale": samples.ranks} if samples.ranks else {}),
             **({"tiling": vars(samples.tiling)} if samples.tiling else {}),
+            **({"untrained": untrained} if untrained else {}),
             "backgrounds": samples.backgrounds,
             "notes": samples.notes,
         },
@@ -68,11 +72,12 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             "groups": task.group_word,
             "notes": task.split.notes,
         },
-        "scores": {
-            level: _scores(table, samples.ranks, samples.backgrounds[level])
-            for level, table in tables.items()
+        "scores": {level: _scores(table, task, level) for level, table in tables.items()},
+        "seconds": {
+            phase: round(seconds, 4)
+            for phase, seconds in outcome.seconds.items()
+            if seconds or phase != "features"
         },
-        "seconds": {phase: round(seconds, 4) for phase, seconds in outcome.seconds.items()},
         "hardware": {
             "cpu": hardware.cpu_summary(),
             "features": outcome.hardware,
@@ -86,6 +91,8 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": _command(row),
     }
+    if outcome.maps:
+        result["maps"] = outcome.maps
     if row.start:
         result["start"] = row.start
     if row.views and row.views.chain.targets:
@@ -97,13 +104,18 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     save_result(out, result, tables)
 
 
-def _scores(table: pd.DataFrame, ranks: dict[str, float] | None, background: str | None) -> dict[str, Any]:
-    columns = class_columns(table)
+def _scores(table: pd.DataFrame, task: Task, level: str) -> dict[str, Any]:
+    columns, ranks, background = class_columns(table), task.samples.ranks, task.samples.backgrounds[level]
 
     def of_draw(part: pd.DataFrame) -> dict[str, Any]:
         labels, predicted = part["label"].to_numpy(), part["predicted"].to_numpy()
-        return score(
+        scores = score(
             labels, predicted, part[list(columns.values())].to_numpy(), list(columns), ranks, background
+        )
+        if level == "patch" and task.trained != task.samples.classes:
+            scores["macro_f1_trained"] = class_mean(scores["per_class"], "f1", task.trained)
+        return scores | (
+            changes(labels, part["uncorrected"].to_numpy(), predicted) if "uncorrected" in part else {}
         )
 
     return {
@@ -112,14 +124,23 @@ def _scores(table: pd.DataFrame, ranks: dict[str, float] | None, background: str
     }
 
 
+def _filled(tree: dict[str, Any]) -> dict[str, Any]:
+    return {part: list(map(_filled, own)) if part == "members" else own for part, own in tree.items() if own}
+
+
 def _command(row: Row) -> str:
-    settings = {**row.task.settings, **vars(row.recipe.recipe)}
+    recipe = row.recipe.recipe
+    settings = row.task.settings | (
+        {"recipe": json.dumps(_filled(recipe.tree))} if row.members else recipe.parts
+    )
     if not row.portion.is_whole or len(row.task.suite.record.fractions) > 1:
         settings |= row.portion.asked
-    settings |= {} if row.start else {"pretrain_data": None}
+    settings |= {} if any(each.start for each in (row, *row.members)) else {"pretrain_data": None}
     if len(row.precisions) == 1:
         settings["precision"] = row.precisions[0]
-    for method in row.task.suite.record.methods:  # they would fill the parts that this recipe leaves out
+    for method in (
+        () if row.members else row.task.suite.record.methods
+    ):  # they would fill the parts that this recipe leaves out
         parts = ("transform", "corrector", "aggregator")
         settings |= {part: "none" for part in parts if vars(method)[part] and not settings[part]}
     words = ["histozoo", "run", settings.pop("suite")]

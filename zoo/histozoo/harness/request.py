@@ -19,8 +19,9 @@ from histozoo.data.loading import Reading
 from histozoo.data.portions import Portion, make_portions
 from histozoo.data.samples import Samples
 from histozoo.data.slides.kinds import Kind
+from histozoo.data.slides.marking import Marking
 from histozoo.harness.arguments import listed
-from histozoo.harness.grid import grid, with_options
+from histozoo.harness.grid import grid, sets_options, with_options
 from histozoo.harness.registry import Registry
 from histozoo.harness.resolve import Use
 from histozoo.harness.task import Task, read_samples
@@ -63,6 +64,10 @@ class Request:
     def typed_strategies(self) -> list[str]:
         return [*self.flags["strategy"], *self.options, *(each.strategy for each in self.bases)]
 
+    def asks_for(self, corrector: str) -> bool:
+        """Whether it is the user's wish, and not only the suite's."""
+        return bool(self.flags["corrector"] or self.bases) or sets_options(self.options, corrector)
+
     def recipes(self, has_patch_labels: bool | None = None) -> list[Recipe]:
         return grid(self._defaults, self.bases, self.flags, self.options, self.registry, has_patch_labels)
 
@@ -97,8 +102,16 @@ class Request:
     @property
     def _reading(self) -> Reading:
         least = Kind.LARGE if self._defaults.tiling or self._is_cut else Kind.SLIDE
+        own, typed = self._defaults, {name for name in _CUTTING if self.settings[name] is not None}
+        marking = Marking.of(listed(self.settings["mask_classes"]), own.colours, own.untrained)
         return Reading(
-            skip=self.out, tiling=self.tiling, slides_from=least, shares_outlines=self.can_pretrain
+            skip=self.out,
+            tiling=self.tiling,
+            slides_from=least,
+            shares_outlines=self.can_pretrain,
+            typed=typed,
+            has_own_size=bool(own.tiling),
+            marking=marking,
         )
 
     def _or_phantom(self, data: Data, draw: Any, folder: Path) -> Data:

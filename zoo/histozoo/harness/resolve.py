@@ -30,9 +30,11 @@ class Use(Generic[R]):
     def identity(self) -> dict[str, Any]:
         """An option that names a file stands for the file's content. Defaults are part of the code."""
         defaults = options_of(self.record)
+        files = {name: each.default for name, each in defaults.items() if isinstance(each.default, Path)}
+        files = {} if isinstance(self.record, Backbone) else files  # weights are hashed with the network
         options = {
             name: file_digest(value) if isinstance(value, Path) else value
-            for name, value in self.options.items()
+            for name, value in (files | self.options).items()
             if value != defaults[name].default or isinstance(value, Path)
         }
         if not self.entry:
@@ -70,6 +72,10 @@ class Resolved:
         return any(what in use.record.needs for use in self.stages)
 
     @property
+    def plain(self) -> "Resolved":
+        return replace(self, recipe=self.recipe.plain, correctors=[], aggregator=None)
+
+    @property
     def plugins(self) -> dict[str, list[dict[str, Any]]]:
         """The identity of each part, by kind."""
         found: dict[str, list[dict[str, Any]]] = {}
@@ -81,6 +87,8 @@ class Resolved:
 
 def with_defaults(recipe: Recipe, registry: Registry) -> Recipe:
     """With the default strategy and head filled in, and without the parts that would not run."""
+    if recipe.members or combines(recipe.strategy, registry):
+        return _ensemble(recipe, registry)
     if recipe.aggregator not in ("", "none"):
         aggregator = _named(registry, Aggregator, recipe.aggregator)
         if "predictions" not in aggregator.needs:
@@ -89,6 +97,28 @@ def with_defaults(recipe: Recipe, registry: Registry) -> Recipe:
     name = recipe.strategy or next(defaults, "")
     head = _named(registry, Strategy, name).head
     return replace(recipe, strategy=name, head=(recipe.head or head) if head else "")
+
+
+def combines(strategy: str, registry: Registry) -> bool:
+    return bool(strategy) and "members" in _named(registry, Strategy, strategy).needs
+
+
+def _ensemble(recipe: Recipe, registry: Registry) -> Recipe:
+    """Its `backbone` only names those of its members, for the board."""
+    if not combines(recipe.strategy, registry):
+        raise InputError(
+            "A recipe with members needs a strategy that combines them. See `histozoo list strategies`."
+        )
+    if any(each.members or {each.corrector, each.aggregator} - {"", "none"} for each in recipe.members):
+        raise InputError(
+            f"The members of {recipe.strategy} can have no corrector, aggregator or members. "
+            "Give a corrector or aggregator to the whole."
+        )
+    members = list(dict.fromkeys(with_defaults(each.plain, registry) for each in recipe.members))
+    if len(members) < 2:
+        raise InputError(f"{recipe.strategy} needs two or more other recipes. Name more backbones or heads.")
+    names = dict.fromkeys("+".join(step.name for step in parse(each.backbone)) for each in members)
+    return replace(recipe, backbone=", ".join(names), transform="", head="", members=members)
 
 
 def _named(registry: Registry, kind: type[R], text: str) -> R:
@@ -101,7 +131,8 @@ def resolve(recipe: Recipe, registry: Registry) -> Resolved:
     def uses(kind: type[R], text: str) -> list[Use[R]]:
         return [] if text == "none" else [_use(registry, kind, step) for step in parse(text)]
 
-    if not (backbones := uses(Backbone, recipe.backbone)):
+    backbones = [] if recipe.members else uses(Backbone, recipe.backbone)
+    if not (backbones or recipe.members):
         raise InputError("Name a backbone with -b. `histozoo list backbones` shows some.")
     aggregator = (
         find_one(registry, Aggregator, recipe.aggregator) if uses(Aggregator, recipe.aggregator) else None
@@ -110,10 +141,12 @@ def resolve(recipe: Recipe, registry: Registry) -> Resolved:
     transforms, heads = uses(Transform, recipe.transform), uses(Head, recipe.head)
     if recipe.head and not heads:
         raise InputError(f"The strategy {recipe.strategy} needs a head.")
-    recipe = Recipe(**{part: "" if text == "none" else text for part, text in vars(recipe).items()})
+    recipe = recipe.mapped(lambda text: "" if text == "none" else text)
     resolved = Resolved(
         recipe, backbones, transforms, strategy, heads, uses(Corrector, recipe.corrector), aggregator
     )
+    if recipe.members and resolved.needs("features"):
+        raise InputError(f"{recipe} needs features, and {recipe.strategy} has only its members' predictions.")
     if resolved.needs("network") and (plain := [use.record.name for use in backbones if use.record.function]):
         raise InputError(
             f"{recipe} needs a network, not {some(plain)}. Name one with -b, or use --strategy frozen."

@@ -3,8 +3,11 @@
 import errno
 import logging
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +22,10 @@ from histozoo.harness.fitter import WORK
 from histozoo.harness.forecast import Forecaster
 from histozoo.harness.pictures import write_pictures
 from histozoo.harness.plan import Row
-from histozoo.harness.predictor import Predictor, read_inputs
+from histozoo.harness.predictor import read_inputs
 from histozoo.harness.record import record
 from histozoo.harness.resolve import Resolved
+from histozoo.harness.reuse import is_stored, open_predictor
 from histozoo.harness.task import Task
 from histozoo.report.board import Failure
 from histozoo.report.forecast import Cost
@@ -39,30 +43,44 @@ def plan_rows(
     failures: list[Failure],
 ) -> list[Row]:
     """Quick rows come first, so that they are saved first. Rows that can share work stand together."""
-    sources, rows = Sources(task.settings["device"], task.settings["precision"], task.scan), dict[str, Row]()
+    sources = Sources(task.settings["device"], task.settings["precision"], task.scan)
+    planned: dict[tuple[Recipe, int], Row] = {}
+
+    def plan(recipe: Resolved, at: int, start: dict[str, Any] | None, listed: int) -> Row:
+        own = sources.of(recipe), portions[at], sources.views(recipe), sources.setup(recipe)
+        for member in recipe.recipe.members:
+            if (member, at) not in planned:
+                raise InputError(f"Its member {member} cannot run.")
+        return Row(task, recipe, *own, start, listed, [planned[each, at] for each in recipe.recipe.members])
+
     for listed, recipe in enumerate(recipes):
-        with survive(recipe.recipe, failures):
-            for portion in portions:
-                own = sources.of(recipe), portion, sources.views(recipe), sources.setup(recipe)
-                row = Row(task, recipe, *own, starts.get(recipe.recipe), listed)
+        with _survive(recipe.recipe, failures):
+            for at in range(len(portions)):
+                row = plan(recipe, at, start := starts.get(recipe.recipe), listed)
+                if recipe.strategy and recipe.stages[1:] and not row.members:
+                    plain = plan(recipe.plain, at, start, listed)
+                    row = replace(row, plain=plain) if plain.inputs == row.inputs else row
                 _ = row.inherited  # a leak is refused now, not after the features
-                rows.setdefault(row.id, row)
-    order = {
-        key: at
-        for at, key in enumerate(
-            dict.fromkeys(key for row in rows.values() for key in (row.inputs, row.stem))
-        )
-    }
-    return sorted(rows.values(), key=lambda row: (row.trains_strategy, order[row.inputs], order[row.stem]))
+                planned[recipe.recipe, at] = row
+    rows: dict[str, Row] = {}
+    for row in planned.values():
+        rows.setdefault(row.id, row)
+    keys = dict.fromkeys(key for row in rows.values() for key in (row.inputs, row.stem))
+    order = {key: at for at, key in enumerate(keys)}
+    return sorted(
+        rows.values(),
+        key=lambda row: (bool(row.members), row.trains_strategy, order[row.inputs], order[row.stem]),
+    )
 
 
 def forecast_rows(rows: list[Row], out: Path, scratch: Path, failures: list[Failure]) -> list[Cost]:
     forecaster, costs = Forecaster(scratch / "rehearsal"), []
     with progress("Timing", len(rows), "rows") as bar:
         for row in rows:
-            with survive(row.recipe.recipe, failures):
+            with _survive(row.recipe.recipe, failures):
                 done = Cost(row.id, row.recipe.recipe, finished=True, fraction=row.portion.fraction)
-                costs.append(done if is_finished(out, row.id) else forecaster.cost(row))
+                is_cheap = (is_done := is_finished(out, row.id)) or is_stored(row, out)
+                costs.append(replace(done, finished=is_done) if is_cheap else forecaster.cost(row))
             bar.update()
     return costs
 
@@ -73,29 +91,33 @@ def execute_rows(planned: list[Row], out: Path, failures: list[Failure]) -> None
         log.info("%d of %d rows are already finished.", len(planned) - len(rows), len(planned))
     if not rows:
         return
-    jobs = list(dict.fromkeys(source.job for row in rows for source in row.sources if source.job))
+    fitted = (row for row in rows if not is_stored(row, out))
+    jobs = list(dict.fromkeys(source.job for row in fitted for source in row.sources if source.job))
     extract(jobs, rows[0].task.scan)
     for job in jobs:
         log.debug("%s: computed features for %d images.", job.name, job.computed)
-    predictor = None
     with progress("Fitting", sum(len(row.portion.folds) for row in rows), "folds") as bar:
-        for row in rows:
-            with survive(row.recipe.recipe, failures):
-                for source in row.sources:
-                    if source.job and source.job.error:
-                        raise source.job.error
-                folder = out / "results" / row.id
-                if predictor and predictor.row.inputs != row.inputs:
-                    predictor = None  # frees its features before the next are read
-                if not predictor or predictor.row.stem != row.stem:
-                    predictor = Predictor(row, folder, predictor.inputs if predictor else read_inputs(row))
-                outcome = Cell(row, folder, predictor).run(bar.update)
-                if folder != (first := predictor.fitter.folder) and (first / MODELS).exists():
-                    shutil.copytree(first / MODELS, folder / MODELS, dirs_exist_ok=True)
-                write_pictures(row, outcome, predictor.explained, folder)
-                record(row, outcome, out)
-                for own in (folder, first):
-                    shutil.rmtree(own / WORK, ignore_errors=True)
+        for _, alike in groupby(rows, lambda row: row.inputs):
+            _execute_alike(list(alike), out, failures, bar.update)
+
+
+def _execute_alike(
+    rows: list[Row], out: Path, failures: list[Failure], on_fold: Callable[[], object]
+) -> None:
+    """They have the same features, which are read once and freed afterwards."""
+    inputs, predictor = cache(partial(read_inputs, rows[0])), None
+    for row in rows:
+        with _survive(row.recipe.recipe, failures):
+            folder = out / "results" / row.id
+            if not predictor or predictor.row.stem != row.stem:
+                predictor = open_predictor(row, out, inputs)
+            outcome = Cell(row, folder, predictor).run(on_fold)
+            if folder != predictor.home and (predictor.home / MODELS).exists():
+                shutil.copytree(predictor.home / MODELS, folder / MODELS, dirs_exist_ok=True)
+            write_pictures(row, outcome, predictor.explained, folder)
+            record(row, outcome, out)
+            for own in (folder, predictor.folder):
+                shutil.rmtree(own / WORK, ignore_errors=True)
 
 
 def report_failures(failures: list[Failure], any_ran: bool) -> None:
@@ -106,7 +128,7 @@ def report_failures(failures: list[Failure], any_ran: bool) -> None:
 
 
 @contextmanager
-def survive(recipe: Recipe, failures: list[Failure]) -> Iterator[None]:
+def _survive(recipe: Recipe, failures: list[Failure]) -> Iterator[None]:
     try:
         yield
     except Exception as error:

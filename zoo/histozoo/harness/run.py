@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from histozoo.api.errors import count
+from histozoo.api.errors import InputError, count
 from histozoo.api.recipe import Recipe
 from histozoo.api.records import Device, Precision, SplitRule, Suite
 from histozoo.api.tiling import TissueRule
@@ -19,12 +19,13 @@ from histozoo.data.splits import make_split
 from histozoo.engine.scan import scan
 from histozoo.harness import arguments
 from histozoo.harness.arguments import Names, Numbers, listed, texts
+from histozoo.harness.correction import obstacle
 from histozoo.harness.pictures import write_previews
 from histozoo.harness.plan import Row, check_recipe, check_slides_are_whole, check_values
 from histozoo.harness.pretraining import PRETRAINING, plan_starts, resolve_with, runnable, with_starts
 from histozoo.harness.registry import load_plugins
 from histozoo.harness.request import Data, Request, as_typed
-from histozoo.harness.resolve import find_one
+from histozoo.harness.resolve import Resolved, find_one
 from histozoo.harness.rows import execute_rows, forecast_rows, plan_rows, report_failures
 from histozoo.harness.task import Task, under_protocol
 from histozoo.report.board import Board, Failure, read_board
@@ -43,7 +44,7 @@ def run(
     head: Names = (),
     corrector: Names = (),
     aggregator: Names = (),
-    recipes: Sequence[Recipe | Mapping[str, Any]] = (),
+    recipes: Sequence[Recipe | Mapping[str, Any] | str | os.PathLike[str]] = (),
     option: Names = (),
     protocol: str = "default",
     split: SplitRule | None = None,
@@ -59,6 +60,7 @@ def run(
     slide_mpp: float | None = None,
     tissue: TissueRule | None = None,
     outlines: Names = (),
+    mask_classes: Names | Mapping[Any, str] = (),
     seed: int = 0,
     precision: Precision = "auto",
     device: Device = "auto",
@@ -85,6 +87,7 @@ def run(
     settings |= {"group_from": getattr(group_from, "pattern", group_from), "draws": draws}
     settings |= {"mpp": mpp, "patch_px": patch_px, "stride_px": stride_px, "slide_mpp": slide_mpp}
     settings |= {"tissue": tissue, "outlines": ",".join(listed(outlines))}
+    settings |= {"mask_classes": arguments.pairs(mask_classes)}
     settings |= {"seed": int(seed), "device": device, "precision": precision}
     parts = {"backbone": backbone, "transform": transform, "strategy": strategy, "head": head}
     parts |= {"corrector": corrector, "aggregator": aggregator}
@@ -93,7 +96,7 @@ def run(
         suite=under_protocol(find_one(registry, Suite, suite), protocol),
         data=data,
         pretrain_data=pretrain_data,
-        bases=[each if isinstance(each, Recipe) else Recipe.from_tree(each) for each in recipes],
+        bases=list(map(arguments.read_recipe, recipes)),
         flags={part: texts(names) for part, names in parts.items()},
         options=texts(option),
         shares=arguments.read_shares(fractions, train_groups),
@@ -152,10 +155,32 @@ def _task(request: Request, samples: Samples) -> tuple[Task, list[Recipe]]:
         check_recipe(recipe, samples)
     scanned, seed, rule = scan(samples), settings["seed"], settings["split"] or suite.record.split
     split = make_split(scanned.samples, scanned.digests, rule, seed, suite.record.cross_validate)
-    for recipe in resolved:
-        check_slides_are_whole(recipe, scanned.samples, split)
-        check_values(recipe)
     task = Task(suite, scanned, split, seed, request.data is None, settings)
+    for recipe in resolved:
+        check_slides_are_whole(recipe, task)
+        check_values(recipe)
+    task, recipes = _correctable(request, task, dict(zip(recipes, resolved, strict=True)))
     for fact in task.facts:
         log.info("%s", fact)
     return task, recipes
+
+
+def _correctable(
+    request: Request, task: Task, recipes: Mapping[Recipe, Resolved]
+) -> tuple[Task, list[Recipe]]:
+    """A corrector that the user asked for must work. A suite's own is left out, and the board says why."""
+    kept, left_out = list[Recipe](), dict[str, list[str]]()
+    for recipe, resolved in recipes.items():
+        if found := obstacle(resolved, task):
+            name, why = found
+            if request.asks_for(recipe.corrector):
+                raise InputError(f"{name} cannot correct {task.samples.source}. {why}")
+            left_out.setdefault(why, []).append(name)
+        kept.append(replace(recipe, corrector="") if found else recipe)
+    notes = [
+        f"No row is corrected by {' or '.join(dict.fromkeys(own))}. {why}" for why, own in left_out.items()
+    ]
+    samples = replace(task.samples, notes=(*task.samples.notes, *notes))
+    return replace(task, scan=replace(task.scan, samples=samples)) if notes else task, list(
+        dict.fromkeys(kept)
+    )

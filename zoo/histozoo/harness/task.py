@@ -14,6 +14,7 @@ import pandas as pd
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.records import Suite
 from histozoo.data.files import digest
+from histozoo.data.leaks import straddling
 from histozoo.data.loading import Reading, load_samples
 from histozoo.data.order import ask_for_order, describe_scale, find_ranks
 from histozoo.data.portions import group_word
@@ -48,6 +49,16 @@ class Task:
     @cached_property
     def group_word(self) -> str:
         return group_word(self.samples, self.split)
+
+    @cached_property
+    def trained(self) -> tuple[str, ...]:
+        """The classes, less those that the suite only scores."""
+        untrained = {name.casefold() for name in self.suite.record.untrained}
+        return tuple(name for name in self.samples.classes if name.casefold() not in untrained)
+
+    @cached_property
+    def parted_slides(self) -> list[object]:
+        return straddling(self.samples.column("slide"), self.split.sides)
 
     def fold_number(self, fold: Fold) -> int:
         return [each.name for each in self.split.folds].index(fold.name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from histozoo.api.errors import count
-from histozoo.api.recipe import Recipe
+from histozoo.api.recipe import PARTS, Recipe
 from histozoo.report.board import Failure
 from histozoo.report.tables import Footnotes
 from histozoo.report.text import aligned, printable
@@ -33,13 +33,13 @@ class Forecast:
     failures: Sequence[Failure]
 
     def to_pandas(self) -> pd.DataFrame:
-        lines = [{"row": cost.row, **vars(cost.recipe), **vars(cost)} for cost in self.costs]
+        lines = [{"row": cost.row, **cost.recipe.parts, **vars(cost)} for cost in self.costs]
         return pd.DataFrame(lines).drop(columns="recipe", errors="ignore")
 
     def __repr__(self) -> str:
-        recipes = [vars(cost.recipe) | {"fraction": f"{cost.fraction:g}"} for cost in self.costs]
+        recipes = [cost.recipe.parts | {"fraction": f"{cost.fraction:g}"} for cost in self.costs]
         parts, marks = (
-            [part for part in vars(Recipe()) if any(recipe[part] for recipe in recipes)],
+            [part for part in PARTS if any(recipe[part] for recipe in recipes)],
             Footnotes(text for recipe in recipes for text in recipe.values()),
         )
         parts += ["fraction"] * any(cost.fraction < 1 for cost in self.costs)

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 FOLDER, PREVIEWS = "pictures", "tissue"
-HEAT_MAPS, EXPLAINED = "heat-maps.jpg", "grad-cam.jpg"
+HEAT_MAPS, COLOUR_MAPS, EXPLAINED = "heat-maps.jpg", "maps.jpg", "grad-cam.jpg"
 
 
 def find_pictures(out: Path, folders: Mapping[str, Path]) -> dict[str, dict[str, list[tuple[str, str]]]]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from histozoo.api.recipe import PARTS
 from histozoo.data.files import digest
 from histozoo.report.efficiency import scatter
 from histozoo.report.results import Result
@@ -10,7 +11,8 @@ from histozoo.report.significance import Tested
 METRICS = {"accuracy": "accuracy", "balanced_accuracy": "balanced acc.", "macro_f1": "macro F1", "auc": "AUC"}
 ORDINAL = {"kappa": "kappa", "mae": "MAE"}
 BINARY = {"sensitivity": "sens.", "specificity": "spec."}
-PARTS = ("backbone", "transform", "strategy", "head", "corrector", "aggregator")
+CHANGES = {"mended": "mended", "broken": "broken"}
+OTHERS = {"macro_f1_trained": "macro F1, trained", "calibration_error": "calib. error"} | CHANGES
 
 
 def scored(result: Result) -> dict[str, tuple[str, str]]:
@@ -29,7 +31,7 @@ def flat(result: Result, tested: Tested | None = None) -> dict[str, Any]:
         if (scores := result["scores"].get(level, {}).get(split, {})) or not prefix:
             line[f"n_{prefix[:-1] or 'test'}"] = scores.get("n", 0)
             line |= {prefix + name: scores.get(name) for name in METRICS}
-            line |= {prefix + name: scores[name] for name in ORDINAL | BINARY if name in scores}
+            line |= {prefix + name: scores[name] for name in ORDINAL | BINARY | OTHERS if name in scores}
             if (spread := scatter(scores, result["metric"])) is not None:
                 line[f"{prefix}{result['metric']}_sd"] = spread
             if tested and (level, split) in tested.p:

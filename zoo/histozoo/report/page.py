@@ -5,7 +5,8 @@ from typing import Any
 
 import jinja2
 
-from histozoo.report import charts
+from histozoo.api.recipe import PARTS
+from histozoo.report import charts, maps
 from histozoo.report.lines import METRICS, ORDINAL, machine
 from histozoo.report.sections import Section
 from histozoo.report.tables import percent, show
@@ -22,5 +23,7 @@ def page(name: str, sections: Sequence[Section], **values: Any) -> str:
         "show": show,
         "percent": percent,
         "charts": charts,
+        "maps": maps,
+        "parts": PARTS,
     }
     return environment.get_template(f"{name}.html.jinja").render(sections=sections, **values, **helpers)

@@ -17,13 +17,13 @@ def prediction_table(predictions: Predictions, labels: Array, split: str, fold: 
     columns = {"id": known["id"], "split": split, "fold": fold.name, "draw": fold.draw}
     columns |= {"label": labels, "predicted": predictions.predicted}
     columns |= dict(
-        zip([f"p_{name}" for name in predictions.classes], _rounded(predictions.probabilities).T, strict=True)
+        zip([f"p_{name}" for name in predictions.classes], rounded(predictions.probabilities).T, strict=True)
     )
     columns |= {name: known[name] for name in ("group", "site", "slide", "x", "y") if name in known}
-    return pd.DataFrame({**columns, "changed_by": predictions.reasons})
+    return pd.DataFrame(columns)
 
 
-def _rounded(probabilities: Array) -> Array:
+def rounded(probabilities: Array) -> Array:
     """Six digits of the distance from 0 or 1: sure predictions do not tie. Scores use these very values."""
     nearest_end = np.minimum(probabilities, 1 - probabilities).clip(1e-300, None)
     decimals = _DIGITS - 1 - np.floor(np.log10(nearest_end)).astype(int)

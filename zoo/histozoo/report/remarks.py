@@ -55,6 +55,21 @@ def on_errors(results: Sequence[Result], efficiency: Sequence[Curves]) -> list[s
     return legend
 
 
+def on_correction(results: Sequence[Result]) -> list[str]:
+    tested = [result["scores"].get("patch", {}).get("test", {}) for result in results]
+    legend = []
+    if any("mended" in scores for scores in tested):
+        legend.append("Mended: test patches that correction made right. Broken: those that it made wrong.")
+    if "macro_f1_trained" in tested[0] and "untrained" in results[0]["data"]:
+        untrained = results[0]["data"]["untrained"]
+        present = {name for name, own in tested[0]["per_class"].items() if own["n"]}
+        legend.append(
+            f'Macro F1 is over all {len(present)} classes. "Trained" is over the '
+            f"{len(present - set(untrained))} without {some(untrained)}, which only a corrector can give."
+        )
+    return legend
+
+
 def on_tests(named: Sequence[tuple[str, Result]], tests: Mapping[str, Tested]) -> list[str]:
     pairs = [(result, tests[result["row"]]) for _, result in named if result["row"] in tests]
     if not (pairs := [(result, tested) for result, tested in pairs if tested.against]):

@@ -23,8 +23,7 @@ Result = dict[str, Any]
 def save_result(out: Path, result: Result, tables: Mapping[str, pd.DataFrame]) -> None:
     folder = out / "results" / result["row"]
     for level, table in tables.items():
-        corrected = level == "patch" and result["recipe"]["corrector"]
-        write_csv(folder / PREDICTIONS[level], table if corrected else table.drop(columns="changed_by"))
+        write_csv(folder / PREDICTIONS[level], table)
     write_json(folder / RESULT, {"format": FORMAT, **result})
 
 

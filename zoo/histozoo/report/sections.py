@@ -6,11 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from histozoo.api.recipe import PARTS
 from histozoo.api.tiling import Tiling
 from histozoo.data.order import describe_scale
-from histozoo.report import remarks
+from histozoo.report import breakdown, remarks
 from histozoo.report.efficiency import Curves, curves
-from histozoo.report.lines import BINARY, METRICS, ORDINAL, PARTS, flat, machine, scored, table_id
+from histozoo.report.lines import BINARY, CHANGES, METRICS, ORDINAL, OTHERS, flat, machine, scored, table_id
 from histozoo.report.results import Result, trainings
 from histozoo.report.significance import Tested, find_significance
 from histozoo.report.tables import Footnotes, Table, percent, show
@@ -48,7 +49,7 @@ class Section:
             f"Split: {first['split']['description']}.",
             *([str(Tiling(**first["data"]["tiling"]))] if "tiling" in first["data"] else []),
             *([describe_scale(first["data"]["scale"])] if "scale" in first["data"] else []),
-            f"Ranked by {self.metric.replace('_', ' ').replace('auc', 'AUC')} on {scored}.",
+            f"Ranked by {self.metric.replace('_', ' ').replace('auc', 'AUC').replace('f1', 'F1')} on {scored}.",
             f"Table {table_id(first)}, seed {seeds}, last run {latest[:10]} {latest[11:16]} UTC.",
         ]
 
@@ -95,7 +96,8 @@ class Section:
 
         def score(line: dict[str, Any], prefix: str, name: str) -> str:
             mark = self.tests.get(line["row"], Tested()).mark(places[prefix]) if name == "auc" else ""
-            return show(line.get(prefix + name)) + mark
+            value = line.get(prefix + name)
+            return f"{value:,.0f}" if name in CHANGES and value is not None else show(value) + mark
 
         keys = [(line["fraction"], line.get(self.metric)) for line in lines]
         firsts = {size: at for at, (size, _) in reversed(list(enumerate(keys)))}
@@ -114,11 +116,17 @@ class Section:
         return Table(header, cells, [name not in (*parts, "row") for name in header], self._marks.notes)
 
     def _score_columns(self) -> dict[tuple[str, str], str]:
-        titles, first = METRICS | ORDINAL | BINARY, self.results[0]
-        own = [*METRICS, *ORDINAL]
+        titles, first = METRICS | ORDINAL | BINARY | OTHERS, self.results[0]
+        own = (
+            ["accuracy", "macro_f1", "macro_f1_trained"]
+            if self.metric == "macro_f1"
+            else [*METRICS, *ORDINAL]
+        )
         if "tests" in first and "sensitivity" in self.lines[0]:  # a study of detection
             own = ["auc"] if first["level"] == "slide" else ["auc", *BINARY, "accuracy"]
         patch = ["auc", *BINARY, "accuracy"] if "tests" in first else ["auc"]
+        if any(line["corrector"] for line in self.lines):
+            (patch if first["level"] == "slide" else own).extend(["calibration_error", *CHANGES])
         columns = [
             *(("", name) for name in own),
             ("external_", self.metric),
@@ -129,6 +137,20 @@ class Section:
             for prefix, name in columns
             if any(prefix + name in line for line in self.lines)
         }
+
+    @cached_property
+    def _recipes(self) -> dict[str, dict[str, Result]]:
+        _ = self.table  # its footnotes come first
+        return breakdown.by_recipe(self.results, self._marks)
+
+    @property
+    def corrections(self) -> Table | None:
+        return breakdown.corrections(self._recipes, (METRICS | ORDINAL)[self.metric])
+
+    @property
+    def by_class(self) -> Table | None:
+        """Where rows are ranked by the mean of these."""
+        return breakdown.f1_by_class(self._recipes) if self.metric == "macro_f1" else None
 
     @property
     def _group_word(self) -> str:
@@ -174,7 +196,11 @@ class Section:
 
     @property
     def legend(self) -> list[str]:
-        return remarks.on_errors(self.results, self.efficiency) + remarks.on_tests(self.named, self.tests)
+        return (
+            remarks.on_errors(self.results, self.efficiency)
+            + remarks.on_tests(self.named, self.tests)
+            + remarks.on_correction(self.results)
+        )
 
 
 def sections(results: Iterable[Result], folders: Mapping[str, Path]) -> list[Section]:

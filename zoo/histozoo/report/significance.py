@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from histozoo.api.contracts import Array
+from histozoo.api.recipe import PARTS
 from histozoo.api.records import AucTest
 from histozoo.report.results import PREDICTIONS, Result
 from histozoo.report.spreadsheet import escape
@@ -98,7 +99,7 @@ def _test(
 
 
 def _words(result: Result) -> set[str]:
-    return set(re.split("[:,+ ]", " ".join(result["recipe"].values())))
+    return set(re.split("[:,+ ]", " ".join(result["recipe"][part] for part in PARTS)))
 
 
 def _read(result: Result, folder: Path) -> dict[Where, _Cases]:

@@ -36,6 +36,7 @@ class Footnotes:
         own = shorthand(
             {"name": step.name} | {key: value for key, value in step.options.items() if key not in shared}
         )
+        name = "+".join(each.name for each in (step, *chained))
         if shared and not chained and len(own) <= len(name) + 1.5 * _LONGEST_OPTIONS:
             name, text = own, shorthand({"name": step.name} | shared)
         return f"{name} ({self._marks.setdefault(text, len(self._marks) + 1)})"

@@ -13,6 +13,7 @@ def terminal(sections: Sequence[Section]) -> str:
 
     blocks = []
     for section in sections:
+        more = list(filter(None, [section.corrections, section.by_class]))
         lines = [
             section.title,
             *section.facts,
@@ -20,6 +21,8 @@ def terminal(sections: Sequence[Section]) -> str:
             *lines_of(section.table),
             *(line for each in section.efficiency for line in ["", *lines_of(each.table())[:-1]]),
             *[""] * bool(section.efficiency),
+            *[""] * bool(more and section.table.footnotes),
+            *(line for each in more for line in lines_of(each)),
             *section.legend,
             *section.notes,
             section.timing,
@@ -40,7 +43,8 @@ def markdown(sections: Sequence[Section], unfinished: Sequence[str] = ()) -> str
     for section in sections:
         table = section.table
         lines += ["", f"## {_literal(section.title)}", "", _literal(" ".join(section.facts)), ""]
-        for shown in (*(each.table() for each in section.efficiency), table):
+        curves = [each.table() for each in section.efficiency]
+        for shown in filter(None, [*curves, section.corrections, table, section.by_class]):
             lines += [*lines_of(shown), ""]
         lines += [
             f"- {_literal(note)}"

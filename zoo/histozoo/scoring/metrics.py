@@ -38,10 +38,6 @@ def score(
         for k, name in enumerate(names)
     }
 
-    def mean(metric: str) -> float | None:
-        defined = [each[metric] for each in per_class.values() if each[metric] is not None]
-        return _ratio(sum(defined), len(defined))
-
     binary: dict[str, Any] = {}
     if size == 2:
         k = int(names[1] != background)
@@ -57,9 +53,10 @@ def score(
     return {
         "n": len(labels),
         "accuracy": _ratio(hits.sum(), len(labels)),
-        "balanced_accuracy": mean("recall"),
-        "macro_f1": mean("f1"),
-        "auc": mean("auc"),
+        "balanced_accuracy": class_mean(per_class, "recall", names),
+        "macro_f1": class_mean(per_class, "f1", names),
+        "auc": class_mean(per_class, "auc", names),
+        "calibration_error": calibration_error(truth == guess, probabilities[np.arange(len(guess)), guess]),
         **binary,
         **(
             ordinal(confusion, [ranks[name] for name in names])
@@ -69,6 +66,28 @@ def score(
         "per_class": per_class,
         "confusion": confusion.tolist(),
     }
+
+
+def class_mean(per_class: Mapping[str, Any], metric: str, names: Sequence[str]) -> float | None:
+    defined = [per_class[name][metric] for name in names if per_class[name][metric] is not None]
+    return _ratio(sum(defined), len(defined))
+
+
+def calibration_error(is_right: Array, confidence: Array) -> float | None:
+    """The mean gap between confidence and accuracy, in 15 bins of equal width (Guo et al., ICML 2017)."""
+    bins = np.ceil(15 * confidence).astype(int).clip(1)
+    return _ratio(np.abs(np.bincount(bins, is_right - confidence)).sum(), len(confidence))
+
+
+def changes(labels: Array, before: Array, after: Array) -> dict[str, int]:
+    """What correction did. The rest of the changed were wrong, and still are."""
+    is_changed = before != after
+    kinds = {
+        "changed": is_changed,
+        "mended": is_changed & (after == labels),
+        "broken": is_changed & (before == labels),
+    }
+    return {name: int(own.sum()) for name, own in kinds.items()}
 
 
 def over_draws(draws: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -30,7 +30,8 @@ _LEAST_INSIDE = 0.8  # of the outlines' area
 class Tiled:
     grid: Grid
     canvas: Canvas
-    preview: bytes
+    preview: bytes | None
+    """Of its tissue. A field has none."""
     lesion: Any
     """A shapely area, or None."""
     cells: Array
@@ -47,15 +48,11 @@ def tile_cohort(
         refuse(table.astype({"mpp": str}), is_absurd, source, "mpp", "is no slide's µm/px.")
     table = table.assign(label=table["slide_label"]) if "slide_label" in table else table
     table = table[table["label"] != ""].sort_values("id")
-    files = table.get("annotation", pd.Series("", table.index, object))
-    paths = [
-        given and path
-        for given, path in zip(files, locate(files.mask(files == "", "."), root)[0], strict=True)
-    ]
+    paths = annotation_paths(table, root)
     rows = {row["id"]: row for row in table.assign(annotation=paths).to_dict("records")}
     labels = {slide: row["label"] for slide, row in rows.items()}
 
-    opened = _for_each(rows, lambda row: _open(row, tiling), each)
+    opened = for_each(rows, lambda row: _open(row, tiling), each)
     lesions = choose_lesions(
         {slide: own for slide, (_, own) in opened.items()},
         labels,
@@ -66,7 +63,7 @@ def tile_cohort(
     background = class_outside(labels, lesions) if any(paths) else None
     if not background:
         notes.append("There are no outlines, so only aggregators that learn from slide labels can run.")
-    slides = _for_each(rows, lambda row: _tile(opened[row["id"]][0], lesions.get(row["id"]), tiling), each)
+    slides = for_each(rows, lambda row: _tile(opened[row["id"]][0], lesions.get(row["id"]), tiling), each)
 
     if blank := [slide for slide in slides if not len(slides[slide].cells)]:
         if len(blank) == len(slides):
@@ -78,15 +75,29 @@ def tile_cohort(
         lambda slide: _patches(rows[slide], slides[slide], background, tiling),
         [s for s in slides if s not in blank],
     )
-    patches = pd.concat(list(parts), ignore_index=True)
+    return joined(list(parts)), slides, background
+
+
+def annotation_paths(table: pd.DataFrame, root: Path | None) -> list[str]:
+    files = table.get("annotation", pd.Series("", table.index, object))
+    return [
+        given and path
+        for given, path in zip(files, locate(files.mask(files == "", "."), root)[0], strict=True)
+    ]
+
+
+def joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    patches = pd.concat(parts, ignore_index=True)
     texts = patches.columns.difference(["x", "y", "mpp", "column", "row"])
-    return patches.astype(dict.fromkeys(texts, object)).dropna(axis=1, how="all"), slides, background
+    return patches.astype(dict.fromkeys(texts, object)).dropna(axis=1, how="all")
 
 
-def _for_each(rows: dict[str, Any], work: Callable[[Any], Any], each: Callable[..., Any]) -> dict[str, Any]:
+def for_each(
+    rows: dict[str, Any], work: Callable[[Any], Any], each: Callable[..., Any], kind: str = "slides"
+) -> dict[str, Any]:
     """Every slide that fails is named, not only the first."""
 
-    def attempt(row: dict[str, Any]) -> Any:
+    def attempt(row: Any) -> Any:
         try:
             return work(row)
         except InputError as error:
@@ -97,7 +108,7 @@ def _for_each(rows: dict[str, Any], work: Callable[[Any], Any], each: Callable[.
         f"{slide}: {str(own).rstrip('.')}." for slide, own in found.items() if isinstance(own, InputError)
     ]:
         listed = some(faults, 20, "\n  ")
-        raise InputError(f"Cannot use {len(faults):,} of the slides. Mend or remove:\n  {listed}")
+        raise InputError(f"Cannot use {len(faults):,} of the {kind}. Mend or remove:\n  {listed}")
     return found
 
 
@@ -134,15 +145,19 @@ def _patches(row: dict[str, Any], slide: Tiled, background: str | None, tiling: 
         shares = covered(slide.lesion, slide.corners, slide.grid.extent)
         labels[shares > 1e-9] = ""
         labels[shares > tiling.cover + 1e-9] = row["label"]
+    return patch_table(row | {"slide_label": row["label"]}, slide, labels)
+
+
+def patch_table(row: dict[str, Any], slide: Tiled, labels: Array | list[str]) -> pd.DataFrame:
+    """`row` is about the slide."""
     known: dict[str, Any] = {
-        name: row[name] for name in ("path", "split", "fold", "group", "site") if name in row
+        name: row[name] for name in ("slide_label", "path", "split", "fold", "group", "site") if name in row
     }
     return pd.DataFrame(
         {
             "id": [f"{row['id']}@{x},{y}" for x, y in slide.corners.tolist()],
             "label": labels,
             "slide": row["id"],
-            "slide_label": row["label"],
             **known,
             "x": slide.corners[:, 0],
             "y": slide.corners[:, 1],

@@ -26,11 +26,12 @@ def find_slides(root: Path, files: Sequence[Parts], least: Kind, notes: list[str
     aside = {
         folders for folders in {parts[:-1] for parts in files} if any(map(_FOR_OTHERS.fullmatch, folders))
     }
+    aside |= mirax
     paths = {
         parts: os.path.join(root, *parts)
         for parts in files
-        if parts[-1].lower().endswith((*SLIDES, *SUFFIXES))
-        and parts[:-1] not in mirax | aside
+        if parts[-1].lower().endswith(SLIDES + SUFFIXES)
+        and parts[:-1] not in aside
         and not _is_outline(parts)
     }
     if not are_slides(list(paths.values()), least):
@@ -68,12 +69,13 @@ def list_slides(
             split = split or ("test" if is_test else "train")
         own = _best_match(parts, outlines.get(stem, []), root)
         rows.append({"path": "/".join(parts), "label": label, "split": split, "annotation": "/".join(own)})
-    if not any(row["label"] for row in rows):
+    is_marked = all(row["annotation"] for row in rows)  # fields, whose blocks have the labels
+    if not (is_marked or any(row["label"] for row in rows)):
         raise InputError(
             f"{root}: the slides have no labels. Put them in one folder a class, "
             "or pass a table of path and label."
         )
-    if not {row["split"] for row in rows if row["label"]} - {"train", ""}:
+    if not {row["split"] for row in rows if row["label"] or is_marked} - {"train", ""}:
         rows = [row | {"split": ""} for row in rows]
     used = {row["annotation"] for row in rows}
     if spare := [

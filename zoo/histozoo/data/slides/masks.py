@@ -1,5 +1,7 @@
 """A mask at any scale, as one area for each of its values."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
@@ -8,7 +10,7 @@ import PIL.Image
 import shapely
 
 from histozoo.api.contracts import Array
-from histozoo.api.errors import InputError
+from histozoo.api.errors import InputError, describe
 from histozoo.data.slides import tiff
 
 _MOST_PIXELS = 150_000_000
@@ -19,14 +21,8 @@ _MOST_VALUES = 16  # with more, the values between the ends are blur or compress
 
 def read_mask(path: str, size: tuple[int, int], bounds: tuple[int, int, int, int]) -> dict[str, Any]:
     """By value. A mask of one value beside black gives that area no name."""
-    values, whole = _from_tiff(path) if tiff.is_tiff(path) else _from_pillow(path)
-    frames = (frame for frame in ((0, 0, *size), bounds) if _has_shape(whole, frame[2:]))
-    if not (frame := next(frames, None)):
-        raise InputError(
-            "a mask of {:,} by {:,} px does not have the shape of its slide, {:,} by {:,}".format(
-                *whole, *size
-            )
-        )
+    values, whole = read_values(path)
+    frame = frame_of(whole, size, bounds)
     found = np.unique(values[:, 1:][values[:, 1:] != values[:, :-1]]).tolist()
     found = sorted({*found, *np.unique(values[:, 0]).tolist()})
     if len(found) > _MOST_VALUES or path.lower().endswith((".jpg", ".jpeg")):
@@ -40,14 +36,44 @@ def read_mask(path: str, size: tuple[int, int], bounds: tuple[int, int, int, int
         marked = found
     scale = np.divide(frame[2:], values.shape[::-1])
     return {
-        _name(value) if marked[1:] else "": shapely.transform(
+        name_of(value) if marked[1:] else "": shapely.transform(
             _area(values == value), lambda xy: xy * scale + frame[:2]
         )
         for value in marked
     }
 
 
-def _name(value: float) -> str:
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Whatever goes wrong with a file of outlines or a mask becomes an error that names it."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file.") from None
+    except InputError as error:
+        raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}.") from None
+    except Exception as error:  # parsers and shapely have types of their own
+        raise InputError(f"{path}: cannot be read as outlines ({describe(error)}).") from None
+
+
+def read_values(path: str, by_colour: bool = False) -> tuple[Array, tuple[int, int]]:
+    """With the file's size, as they may be fewer. A palette gives its indices, unless `by_colour`."""
+    return _from_tiff(path) if tiff.is_tiff(path) else _from_pillow(path, by_colour)
+
+
+def frame_of(
+    mask: tuple[int, int], size: tuple[int, int], bounds: tuple[int, int, int, int]
+) -> tuple[int, ...]:
+    """What a mask of this size covers: the whole slide, or what was scanned."""
+    for frame in ((0, 0, *size), bounds):
+        if _has_shape(mask, frame[2:]):
+            return frame
+    raise InputError(
+        "a mask of {:,} by {:,} px does not have the shape of its slide, {:,} by {:,}".format(*mask, *size)
+    )
+
+
+def name_of(value: float) -> str:
     return f"#{int(value) - _COLOURED:06x}" if value >= _COLOURED else f"{value:g}"
 
 
@@ -56,13 +82,14 @@ def _has_shape(mask: tuple[int, int], slide: tuple[int, ...]) -> bool:
     return abs(mask[0] * slide[1] - mask[1] * slide[0]) <= sum(slide) + 0.005 * mask[0] * slide[1]
 
 
-def _from_pillow(path: str) -> tuple[Array, tuple[int, int]]:
+def _from_pillow(path: str, by_colour: bool) -> tuple[Array, tuple[int, int]]:
     with PIL.Image.open(path, formats=("PNG", "JPEG", "BMP", "GIF")) as image:
         if image.width * image.height > _MOST_PIXELS:
             raise InputError(
                 f"over the limit of {_MOST_PIXELS:,} pixels. Shrink it, or save it as a tiled TIFF"
             )
-        return _one_channel(np.atleast_3d(np.asarray(image))), image.size
+        pixels = image.convert("RGBA") if by_colour and image.mode == "P" else image
+        return _one_channel(np.atleast_3d(np.asarray(pixels))), image.size
 
 
 def _from_tiff(path: str) -> tuple[Array, tuple[int, int]]:

@@ -15,9 +15,9 @@ import numpy as np
 import shapely
 from shapely import affinity
 
-from histozoo.api.errors import InputError, describe
+from histozoo.api.errors import InputError
 from histozoo.data.slides.kinds import MASKS, OUTLINES
-from histozoo.data.slides.masks import read_mask
+from histozoo.data.slides.masks import naming, read_mask
 
 MAX_BYTES = 500_000_000
 _DETECTIONS = re.compile(r"cell|detection|tile|tmaCore|Path(Cell|Detection|Tile)Object")
@@ -38,7 +38,7 @@ class Outline:
 def read_outlines(path: str, size: tuple[int, int], bounds: Bounds) -> list[Outline]:
     """Points, lines and rulers have no area, and are left out. `size` and `bounds` are the slide's."""
     name = path.lower()
-    try:
+    with naming(path):
         if name.endswith(MASKS):
             found = [Outline(area, value) for value, area in read_mask(path, size, bounds).items()]
         elif name.endswith(".xml"):
@@ -49,12 +49,6 @@ def read_outlines(path: str, size: tuple[int, int], bounds: Bounds) -> list[Outl
             found = [replace(each, area=affinity.translate(each.area, *bounds[:2])) for each in features]
         else:
             raise InputError("no ASAP or ImageScope XML, GeoJSON or mask. Export it as one of these")
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file.") from None
-    except InputError as error:
-        raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}.") from None
-    except Exception as error:  # parsers and shapely have types of their own
-        raise InputError(f"{path}: cannot be read as outlines ({describe(error)}).") from None
     return [each for each in found if each.area.area > 0]
 
 

@@ -1,7 +1,7 @@
 """A slide's overview, with its tissue, its outlines or a model's confidence drawn over it."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,21 +78,52 @@ def tinted(image: Image, values: Array) -> PIL.Image.Image:
     return PIL.Image.composite(heat.convert("RGB"), picture, known)
 
 
-def sheet(pictures: Sequence[tuple[PIL.Image.Image, str]], legend: str, across: int = 4) -> bytes:
-    """Captioned pictures in rows, over the colour scale."""
+def overlaid(canvas: Canvas, grid: Grid, corners: Array, colours: PIL.Image.Image) -> PIL.Image.Image:
+    """`colours` has a pixel for each cell, from the first of the corners to the last."""
+    image, aside = canvas.open().convert("L").convert("RGB"), np.subtract(grid.extent, grid.step) / 2
+    ends = np.array([corners.min(axis=0) + aside, corners.max(axis=0) + grid.extent - aside])
+    first, last = np.rint(canvas.place(ends)).astype(int)
+    size = tuple((last - first).clip(1).tolist())
+    image.paste(
+        colours.resize(size, PIL.Image.Resampling.NEAREST),
+        tuple(first.tolist()),
+        PIL.Image.new("L", size, 120),
+    )
+    return image
+
+
+def sheet(
+    pictures: Sequence[tuple[PIL.Image.Image, str]],
+    legend: str,
+    across: int = 4,
+    key: Mapping[str, str] | None = None,
+) -> bytes:
+    """Captioned pictures in rows, over the colour scale, or else over the `key` of names and colours."""
     font, pitch = ImageFont.load_default(13), _CELL_PX + 8
-    down = -(-len(pictures) // across) * (pitch + _CAPTION_PX)
+    tall = round(_CELL_PX * max(each.height / max(each.size) for each, _ in pictures)) + 8 + _CAPTION_PX
+    down = -(-len(pictures) // across) * tall
     page = PIL.Image.new("RGB", (across * pitch + 8, down + 40), "white")
     pen = ImageDraw.Draw(page)
     for at, (picture, caption) in enumerate(pictures):
-        left, top = 8 + at % across * pitch, 8 + at // across * (pitch + _CAPTION_PX)
+        left, top = 8 + at % across * pitch, 8 + at // across * tall
         zoom = _CELL_PX / max(picture.size)
         size = max(1, round(picture.width * zoom)), max(1, round(picture.height * zoom))
-        page.paste(picture.resize(size, PIL.Image.Resampling.BILINEAR), (left, top + _CAPTION_PX))
+        is_map = key and zoom > 1  # a pixel a block
+        page.paste(
+            picture.resize(size, PIL.Image.Resampling["NEAREST" if is_map else "BILINEAR"]),
+            (left, top + _CAPTION_PX),
+        )
         pen.text((left, top), "\n".join(line[-44:] for line in caption.splitlines()[-2:]), "black", font)
-    page.paste(PIL.Image.fromarray(_palette()[None]).resize((160, 12)), (22, down + 16))
-    pen.text((8, down + 14), "0", "black", font)
-    pen.text((188, down + 14), f"1   {legend}", "black", font)
+    left = 8
+    for name, colour in (key or {}).items():
+        pen.rectangle((left, down + 16, left + 12, down + 28), colour)
+        pen.text((left + 16, down + 14), name, "black", font)
+        left += 30 + round(font.getlength(name))
+    if not key:
+        pen.text((left, down + 14), "0", "black", font)
+        page.paste(PIL.Image.fromarray(_palette()[None]).resize((160, 12)), (22, down + 16))
+        left, legend = 188, f"1   {legend}"
+    pen.text((left, down + 14), legend, "black", font)
     return to_jpeg(page)
 
 

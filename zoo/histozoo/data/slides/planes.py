@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -71,6 +71,13 @@ class Plane:
                 part = block[max(-top, 0) : height - top, max(-left, 0) : width - left]
                 image[max(top, 0) :, max(left, 0) :][: part.shape[0], : part.shape[1]] = part
         return image
+
+
+def flat_plane(key: Hashable, read: Callable[[], Image]) -> Plane:
+    """A whole picture as one block. Decoding it for its size leaves it in the cache."""
+    plane = Plane(key, 1, (0, 0), lambda column, row: None if column or row else read())
+    height, width = np.shape(_block(plane, 0, 0))[:2]  # type: ignore[arg-type]
+    return replace(plane, block_px=(width, height))
 
 
 @cached(

@@ -18,7 +18,7 @@ from histozoo.api.contracts import Image
 from histozoo.api.errors import InputError, describe
 from histozoo.data.images import MAX_PIXELS, read_image
 from histozoo.data.slides import tiff
-from histozoo.data.slides.planes import WHITE, Colour, Damaged, Plane
+from histozoo.data.slides.planes import WHITE, Colour, Damaged, Plane, flat_plane
 
 MAX_HANDLES = 64
 _SHARED_CACHE_BYTES = 64 << 20
@@ -163,9 +163,8 @@ def _without_openslide(path: str, key: Any) -> Slide:
             return Slide(size, (0, 0, *size), planes, stated, _COARSEST_BY_TAG)
     else:
         stated = _mpp_by_dpi(path)
-    size = read_image(path).shape[1::-1]
-    flat = Plane(key, 1, size, lambda column, row: None if column or row else read_image(path))
-    return Slide(size, (0, 0, *size), [flat], stated, _COARSEST_BY_TAG)
+    flat = flat_plane(key, partial(read_image, path))
+    return Slide(flat.block_px, (0, 0, *flat.block_px), [flat], stated, _COARSEST_BY_TAG)
 
 
 def _mpp_by_dpi(path: str) -> tuple[float, float] | None:

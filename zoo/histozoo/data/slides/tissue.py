@@ -29,9 +29,6 @@ class Overview:
     scale: float
     """Level-0 pixels to one of its own."""
 
-    def place(self, points: Array) -> Array:
-        return (points - np.array(self.corner)) / self.scale
-
 
 @dataclass(frozen=True)
 class Tissue:

@@ -1,7 +1,8 @@
-"""SVMs with a Gaussian kernel, which is computed once for all inner folds and every C."""
+"""SVMs with a Gaussian or polynomial kernel, which is computed once for all inner folds and every C."""
 
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -21,17 +22,25 @@ _LANDMARKS = 2048
 _BLOCK_ROWS = 2048
 
 
-class RbfSVM(TunedHead):
-    def __init__(self, C: float | None = None, gamma: float | None = None, balanced: bool = True) -> None:
-        self.C, self.gamma, self.balanced = C, gamma, balanced
+class _KernelSVM(TunedHead):
+    C: float | None
+
+    def _settings(self, width: int) -> dict[str, Any]:
+        """The kernel, in scikit-learn's words."""
+        raise NotImplementedError
+
+    def _kernel(self, X: Array) -> Array:
+        """Against `train_`. In float32 until the end: scikit-learn's would run at half the speed."""
+        raise NotImplementedError
 
     def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
-        self.gamma_ = self.gamma or 1 / X.shape[1]
+        settings = self._settings(X.shape[1])
+        self.gamma_ = settings["gamma"]
         self.landmarks_ = None
         if len(X) > MAX_EXACT_ROWS:
-            self.landmarks_ = Nystroem(
-                gamma=self.gamma_, n_components=min(_LANDMARKS, len(X)), random_state=0
-            ).fit(X)
+            self.landmarks_ = Nystroem(**settings, n_components=min(_LANDMARKS, len(X)), random_state=0).fit(
+                X
+            )
             self.linear_ = LinearSVM(self.C, self.balanced)
             self.linear_.classes_ = self.classes_
             self.linear_._fit(self.landmarks_.transform(X), labels, inner)
@@ -62,15 +71,6 @@ class RbfSVM(TunedHead):
                 )
                 yield loss, (C, scale)
 
-    def _kernel(self, X: Array) -> Array:
-        """In float32 until the end: scikit-learn's would multiply in float64, at half the speed."""
-        exponent = X @ self.train_.T
-        exponent *= 2
-        exponent -= np.einsum("nd,nd->n", X, X)[:, None]
-        exponent -= np.einsum("nd,nd->n", self.train_, self.train_)
-        exponent *= self.gamma_
-        return np.exp(exponent, out=exponent).astype(float)
-
     def _svm(self, kernel: Array, labels: Array, C: float) -> SVC:
         with config_context(assume_finite=True):
             svm = SVC(C=C, kernel="precomputed", decision_function_shape="ovo")
@@ -92,3 +92,36 @@ class RbfSVM(TunedHead):
         blocks = (X[start : start + _BLOCK_ROWS] for start in range(0, len(X), _BLOCK_ROWS))
         margins = np.concatenate([self._margins(self.svm_, self._kernel(block)) for block in blocks])
         return softmax(self.scale_ * margins, axis=1)
+
+
+class RbfSVM(_KernelSVM):
+    def __init__(self, C: float | None = None, gamma: float | None = None, balanced: bool = True) -> None:
+        self.C, self.gamma, self.balanced = C, gamma, balanced
+
+    def _settings(self, width: int) -> dict[str, Any]:
+        return {"kernel": "rbf", "gamma": self.gamma or 1 / width}
+
+    def _kernel(self, X: Array) -> Array:
+        exponent = X @ self.train_.T
+        exponent *= 2
+        exponent -= np.einsum("nd,nd->n", X, X)[:, None]
+        exponent -= np.einsum("nd,nd->n", self.train_, self.train_)
+        exponent *= self.gamma_
+        return np.exp(exponent, out=exponent).astype(float)
+
+
+class PolynomialSVM(_KernelSVM):
+    def __init__(self, C: float | None = None, degree: int = 3, balanced: bool = True) -> None:
+        self.C, self.degree, self.balanced = C, degree, balanced
+
+    def _settings(self, width: int) -> dict[str, Any]:
+        return {"kernel": "poly", "gamma": 1 / width, "degree": self.degree, "coef0": 1}
+
+    def _kernel(self, X: Array) -> Array:
+        base = X @ self.train_.T
+        base *= self.gamma_
+        base += 1
+        power = base.astype(float)
+        for _ in range(self.degree - 1):  # many times as fast as `**`
+            power *= base
+        return power

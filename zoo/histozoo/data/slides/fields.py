@@ -1,0 +1,137 @@
+"""From fields to the table of their blocks. A field is cut whole, at its own pixels."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from histozoo.api.contracts import Array
+from histozoo.api.errors import InputError, count
+from histozoo.api.tiling import Tiling
+from histozoo.data.cells import refuse
+from histozoo.data.images import MAX_PIXELS
+from histozoo.data.slides.cohort import Tiled, annotation_paths, for_each, joined, patch_table
+from histozoo.data.slides.grid import Grid, lay_grid
+from histozoo.data.slides.pictures import Canvas
+from histozoo.data.slides.tissue import read_overview
+
+if TYPE_CHECKING:
+    from histozoo.data.loading import Reading
+
+_OF_A_FIELD = ("split", "fold", "group", "site", "slide_label")
+_LEAST_PX = 8
+Cut = tuple[pd.DataFrame, dict[str, Tiled], Tiling]
+
+
+def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: "Reading", notes: list[str]) -> Cut:
+    """A row a field, with its mask or outlines."""
+    tiling = _native(how)
+    refuse(
+        table, table["annotation"] == "", source, "annotation", "is empty, and the field has no other labels."
+    )
+    table = table.assign(annotation=annotation_paths(table, root)).sort_values("id")
+
+    def cut(row: dict[str, Any]) -> tuple[Tiled, pd.DataFrame]:
+        field = _cut(row["path"], tiling, np.zeros(2, int))
+        return field, patch_table(
+            row, field, how.marking.labels(row["annotation"], field.grid, field.cells, field.corners)
+        )
+
+    fields = for_each({row["id"]: row for row in table.to_dict("records")}, cut, how.each, "fields")
+    blocks = joined([own for _, own in fields.values()])
+    if bare := (blocks["label"] == "").sum():
+        notes.append(
+            f"{count(bare, 'block')} unmarked, and neither trained on nor scored. "
+            "If a mask's 0 is a class, name it with --mask-classes."
+        )
+    return blocks, {name: field for name, (field, _) in fields.items()}, tiling
+
+
+def cut_listed(table: pd.DataFrame, source: str, how: "Reading", notes: list[str]) -> Cut:
+    """A row a block. Those of the grid that are not listed are cut too, for the correctors."""
+    for column in ("x", "y"):
+        is_whole = (table[column] >= 0) & (table[column] % 1 == 0)
+        refuse(table.astype({column: str}), ~is_whole, source, column, "must be a whole number, 0 or more.")
+    refuse(table, table.duplicated(["id", "x", "y"]), source, "id", "has this position twice. Keep one row.")
+    for column in table.columns.intersection(_OF_A_FIELD):
+        differs = table[column] != table.groupby("id")[column].transform("first")
+        refuse(
+            table,
+            differs,
+            source,
+            column,
+            "differs from an earlier row of that field, which must stay whole.",
+        )
+    places, tiling = _corners(table[["x", "y"]].to_numpy(np.int64), how, source, notes)
+    table = table.assign(x=places[:, 0], y=places[:, 1])
+
+    def cut(own: pd.DataFrame) -> tuple[Tiled, pd.DataFrame]:
+        listed = own[["x", "y"]].to_numpy()
+        field = _cut(own["path"].iloc[0], tiling, listed.min(axis=0) % tiling.stride)
+        if (beyond := (listed + tiling.patch_px > field.grid.slide.size).any(axis=1)).any():
+            (width, height), line = field.grid.slide.size, f"{own.index.name} {own.index[beyond][0]}"
+            raise InputError(
+                f"the block of {line} reaches over its edge, at {width} by {height} px. Blocks are taken to "
+                f"be {tiling.patch_px} px (--patch-px)"
+            )
+        if ((listed - field.corners[0]) % tiling.stride).any():  # they lie on no grid
+            field = replace(
+                field, corners=(corners := np.unique(listed, axis=0)), cells=corners // tiling.stride
+            )
+        labels = dict(zip(map(tuple, listed.tolist()), own["label"], strict=True))
+        row: Any = own.iloc[0].to_dict()
+        return field, patch_table(row, field, [labels.get(tuple(at), "") for at in field.corners.tolist()])
+
+    fields = for_each(dict(list(table.groupby("id"))), cut, how.each, "fields")
+    blocks = joined([own for _, own in fields.values()])
+    if bare := (blocks["label"] == "").sum():
+        notes.append(f"Blocks with no label, which are predicted but not trained on or scored: {bare:,}.")
+    return blocks, {name: field for name, (field, _) in fields.items()}, tiling
+
+
+def _native(how: "Reading") -> Tiling:
+    for flag in sorted({"mpp", "tissue"} & set(how.typed)):
+        if getattr(how.tiling, flag) not in ("native", "all"):
+            raise InputError(f"Fields are cut whole, at their own pixels. Leave out --{flag}.")
+    return replace(how.tiling, mpp="native", tissue="all", background_ratio=None)
+
+
+def _corners(places: Array, how: "Reading", source: str, notes: list[str]) -> tuple[Array, Tiling]:
+    """Top-left pixels, from those or from centres, or from columns and rows. Either may count from 1."""
+    tiling, first = _native(how), places.min(axis=0)
+    step = int(np.gcd.reduce((places - first).ravel()))
+    if step == 1 and places.max() < 2 * max(len(np.unique(along)) for along in places.T):
+        if first.min() > 1:
+            raise InputError(
+                f"{source}: its columns and rows could count from 0 or 1. Give x and y in pixels."
+            )
+        notes.append(f"Positions are taken as columns and rows, counted from {first.min()}.")
+        return (places - first.min()) * tiling.stride, tiling
+    if step < _LEAST_PX:
+        return places, tiling
+    # Blocks touch, unless only every second or third of the usual size is listed.
+    is_usual = "patch_px" in how.typed or (step % tiling.patch_px == 0 and how.has_own_size)
+    size = tiling.patch_px if is_usual else step
+    tiling = replace(tiling, patch_px=size, stride_px=size if step % size == 0 else step)
+    if (first % step == size // 2).all():
+        notes.append("Positions are taken as the centres of blocks.")
+        return places - size // 2, tiling
+    return places - (first % step == 1).all(), tiling
+
+
+def _cut(path: str, tiling: Tiling, origin: Array) -> Tiled:
+    """Whole blocks only: what is left over at the right and the bottom is not used."""
+    grid: Grid = lay_grid(path, tiling)
+    if np.prod(size := grid.slide.size) > MAX_PIXELS:
+        raise InputError(
+            f"over the limit of {MAX_PIXELS:,} pixels for a field. A whole slide needs a label of its own"
+        )
+    across, down = (np.subtract(size, origin) - tiling.patch_px) // tiling.stride + 1
+    if min(across, down) < 1:
+        raise InputError(
+            f"at {size[0]} by {size[1]} px, it holds no block of {tiling.patch_px} px. Lower --patch-px"
+        )
+    cells = np.indices((down, across)).reshape(2, -1).T[:, ::-1]
+    return Tiled(grid, Canvas.of(read_overview(grid)), None, None, cells, origin + cells * tiling.stride)

@@ -1,0 +1,137 @@
+"""Patch predictions that come from finished rows, so that nothing is trained twice."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histozoo.api.contracts import Predictions
+from histozoo.api.errors import InputError
+from histozoo.data.splits import Fold
+from histozoo.engine.extract import extract
+from histozoo.harness.fitter import WORK, details_of
+from histozoo.harness.patches import Pixels, Subset
+from histozoo.harness.plan import Row
+from histozoo.harness.predictions import checked
+from histozoo.harness.predictor import Inputs, Origin, Predicted, Predictor, read_inputs
+from histozoo.report.gallery import EXPLAINED, FOLDER
+from histozoo.report.predictions import read_predictions
+from histozoo.report.results import PREDICTIONS, RESULT, is_finished, read_result
+
+
+def is_stored(row: Row, out: Path) -> bool:
+    return bool(row.plain and is_finished(out, row.plain.id))
+
+
+def open_predictor(row: Row, out: Path, inputs: Callable[[], Inputs]) -> Predictor:
+    folder = out / "results" / row.id
+    if row.members:
+        for member in row.members:
+            if not is_finished(out, member.id):
+                raise InputError(f"Its member {member.recipe.recipe} did not finish.")
+        return Ensemble(row, folder, inputs)
+    return (
+        Stored(row.plain, out / "results", folder)
+        if row.plain and is_stored(row, out)
+        else Predictor(row, folder, inputs)
+    )
+
+
+class Stored(Predictor):
+    """It fits only what a row does not keep: the inner folds, for a fitted corrector or aggregator."""
+
+    def __init__(self, row: Row, results: Path, scratch: Path) -> None:
+        super().__init__(row, scratch / WORK / row.id, cache(partial(_extracted, row)))
+        self.home = results / row.id
+        self._result = read_result(self.home / RESULT)
+        self._fits = {(fit["fold"], fit["draw"]): fit for fit in self._result["fits"]}
+        picture = self.home / FOLDER / EXPLAINED
+        self.explained = picture.read_bytes() if picture.exists() else None
+
+    @cached_property
+    def _parts(self) -> dict[Any, Any]:
+        table = read_predictions(self.home / PREDICTIONS["patch"])
+        return dict(list(table.set_index("id").groupby(["fold", "draw", "split"])))
+
+    def origin(self, row: Row) -> Origin:
+        result = self._result
+        seconds = {phase: own for phase, own in result["seconds"].items() if phase != "read"}
+        notes = [note.replace(f"Row {self.row.id}:", f"Row {row.id}:") for note in result["notes"]]
+        return Origin(seconds, result["hardware"]["features"], notes, result["backbones"])
+
+    def held_out(self, fold: Fold) -> Predicted:
+        classes, parts = self.row.task.trained, {}
+        for split, rows in fold.held_out.items():
+            table = Subset(Pixels(self.row.task.samples, None), None, rows).table
+            try:
+                own = self._parts[fold.name, fold.draw, split].loc[table["id"]]
+                chances, predicted = (
+                    own[[f"p_{name}" for name in classes]].to_numpy(),
+                    own["predicted"].to_numpy(object),
+                )
+            except KeyError:
+                raise InputError(
+                    f"{self.home}: its predictions have been edited. Delete that folder and run again."
+                ) from None
+            parts[split] = Predictions(
+                table, classes, chances, predicted, np.full(len(rows), "", dtype=object)
+            )
+        return Predicted(parts, self._fits[fold.name, fold.draw], {})
+
+
+def _extracted(row: Row) -> Inputs:
+    """The cache may have been pruned since the row was run."""
+    extract([source.job for source in row.sources if source.job], row.task.scan)
+    return read_inputs(row)
+
+
+class Ensemble(Predictor):
+    @cached_property
+    def _members(self) -> list[Stored]:
+        return [Stored(member, self.folder.parent, self.folder) for member in self.row.members]
+
+    def origin(self, row: Row) -> Origin:
+        """Alone, it would have to run all its members. Those with the same features would share them."""
+        origins, seconds, paid = [each.origin(each.row) for each in self._members], Counter[str](), set()
+        for member, own in zip(row.members, origins, strict=True):
+            seconds.update(own.seconds | ({"features": 0} if member.inputs in paid else {}))
+            paid.add(member.inputs)
+        hardware = sorted({name for own in origins for name in own.hardware})
+        listed = ", ".join(member.id for member in row.members)
+        note = f"Row {row.id}: made from the rows {listed}, in that order. The seconds include theirs."
+        return Origin(dict(seconds), hardware, [note], [each for own in origins for each in own.backbones])
+
+    def held_out(self, fold: Fold) -> Predicted:
+        if (key := (fold.name, fold.draw)) not in self._held_out:
+            self._held_out[key] = self._combine([member.held_out(fold) for member in self._members])
+        return self._held_out[key]
+
+    def out_of_fold(self, fold: Fold) -> Predicted:
+        return self._combine([member.out_of_fold(fold) for member in self._members])
+
+    def _combine(self, theirs: list[Predicted]) -> Predicted:
+        assert self.row.recipe.strategy
+        model, name, began = (
+            self.row.recipe.strategy.make(),
+            self.row.recipe.recipe.strategy,
+            time.perf_counter(),
+        )
+        parts = {}
+        for split, first in theirs[0].parts.items():
+            found = model.combine([each.parts[split] for each in theirs])
+            if not isinstance(found, Predictions) or not set(found.predicted) <= set(first.classes):
+                raise InputError(f"{name} must return Predictions of its members' classes.")
+            chances = checked(found.probabilities, first.probabilities.shape, name)
+            parts[split] = Predictions(
+                first.table, first.classes, chances, np.asarray(found.predicted, object), first.reasons
+            )
+        seconds = {
+            "predict": time.perf_counter() - began,
+            "fit": sum(each.seconds.get("fit", 0) for each in theirs),
+        }
+        details = {"n_train": theirs[0].details.get("n_train")} | details_of("strategy", model)
+        return Predicted(parts, details, seconds)
