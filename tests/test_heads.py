@@ -15,7 +15,7 @@ from sklearn.svm import SVC, LinearSVC
 from histozoo_plugins import heads
 from histozoo_plugins.heads import ecoc, kernel
 
-ALL = [heads.logistic, heads.linear_svm, heads.rbf_svm, heads.ecoc_svm, heads.knn]
+ALL = [heads.logistic, heads.linear_svm, heads.rbf_svm, heads.ecoc_svm, heads.cascade_svm, heads.knn]
 
 
 def problem(n_classes, n=300, width=20):
@@ -133,3 +133,42 @@ def test_ecoc_is_liblinears_pairs_decoded_by_the_code_matrix():
         losses[:, pair] += np.maximum(1 - np.outer(svm.decision_function(X), [-1, 1]), 0)
     head = heads.ecoc_svm(0.1, balanced=False).fit(X, y)
     assert head.predict_proba(X) == pytest.approx(softmax(-losses / 3, axis=1), abs=3e-3)
+
+
+def rings_and_blobs(seed=0):
+    """Classes 0 and 1 are rings around one centre, which no plane parts. 2 and 3 lie far off."""
+    rings, labels = make_circles(240, noise=0.05, factor=0.4, random_state=seed)
+    blobs = np.random.default_rng(seed).normal(0, 0.3, (120, 2)) + np.repeat([[3, 0], [0, 3]], 60, axis=0)
+    return np.r_[rings, blobs], np.r_[labels, np.repeat([2, 3], 60)]
+
+
+@pytest.mark.parametrize("hierarchy", ["0/1", None, "1/0;2/3", "0/1/2/3"])
+def test_the_cascade_parts_look_alikes_that_a_linear_svm_cannot(hierarchy):
+    (X, y), (new, truth) = rings_and_blobs(), rings_and_blobs(1)
+    head = tuned(heads.cascade_svm(hierarchy), X, y)
+    assert (
+        np.mean(head.predict(new) == truth) > 0.95 > 0.8 > tuned(heads.linear_svm(), X, y).score(new, truth)
+    )
+    assert head.predict_proba(new).sum(axis=1) == pytest.approx(1)
+    assert head.details_["hierarchy"] == (hierarchy or "0/1").replace("1/0", "0/1")
+
+
+def test_the_cascade_equals_scikit_learns_two_svms():
+    X, y = problem(4)
+    first = LinearSVC(C=0.5, dual=False, intercept_scaling=1000, tol=1e-9).fit(X, np.maximum(y, 1))
+    scaler = StandardScaler().fit(X[y < 2])
+    second = SVC(C=0.5, kernel="poly", degree=2, gamma="auto", coef0=1).fit(
+        scaler.transform(X[y < 2]), y[y < 2]
+    )
+    new = X + 0.3
+    expected = np.where(first.predict(new) == 1, second.predict(scaler.transform(new)), first.predict(new))
+    assert np.mean(heads.cascade_svm("0/1", 2, 0.5, balanced=False).fit(X, y).predict(new) == expected) > 0.98
+
+
+def test_a_hierarchy_may_name_a_class_that_the_fold_lacks_but_not_one_that_the_data_lacks():
+    X, y = problem(2)
+    assert heads.cascade_svm("a/c").fit(X, y, class_names="ab", all_class_names="abc").score(X, y) > 0.7
+    with pytest.raises(ValueError, match="has 'd', and the classes are a, b, c"):
+        heads.cascade_svm("a/d").fit(X, y, class_names="ab", all_class_names="abc")
+    with pytest.raises(ValueError, match="at most once"):
+        heads.cascade_svm("a/b;b/c")

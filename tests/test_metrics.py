@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from helpers import SHARED, needs_real_data
-from histozoo.scoring.metrics import auc, score
+from histozoo.scoring.metrics import auc, changes, score
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -45,3 +45,20 @@ def test_auc_equals_procs(marker, published):
     assert auc((table["outcome"] == "Poor").to_numpy(), table[marker].to_numpy()) == pytest.approx(
         published, abs=1e-6
     )
+
+
+@given(st.integers(0, 999))
+def test_the_calibration_error_equals_torchmetrics(seed):
+    import torch
+    from torchmetrics.functional.classification import multiclass_calibration_error
+
+    rng, classes = np.random.default_rng(seed), np.array(list("abc"), object)
+    chances, labels = rng.dirichlet([0.5] * 3, 200), rng.integers(3, size=200)
+    expected = multiclass_calibration_error(torch.tensor(chances), torch.tensor(labels), 3, n_bins=15).item()
+    got = score(classes[labels], classes[chances.argmax(axis=1)], chances, list(classes))
+    assert got["calibration_error"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_changes_on_a_worked_case():
+    labels, before, after = (np.array(list(own)) for own in ("aaaaab", "bbaabb", "aabacb"))
+    assert changes(labels, before, after) == {"changed": 4, "mended": 2, "broken": 1}

@@ -96,7 +96,7 @@ def histozoo_suites() -> list[histozoo.Suite]:
         phantom_options=[
             "resnet18:size_px=48",
             "resnet50:size_px=32",
-            *(f"{name}:epochs=2" for name in _TRAINED),
+            *(f"{name}:epochs=1" for name in _TRAINED),
         ],
         tiling=histozoo.Tiling(mpp="native", patch_px=100, tissue="all"),
         untrained=["EP", "epithelium"],
@@ -113,7 +113,7 @@ def histozoo_suites() -> list[histozoo.Suite]:
         methods=_corrected([replace(_CASCADE, backbone=""), Recipe(strategy="finetune")], _CORRECTIONS),
         options=[
             "cascade-svm:hierarchy=EA/LV",
-            "ontology-organ:vote=count,fallback=LC,inferred=false,rival=none",
+            "ontology-organ:vote=count,fallback=LC,inferred=false,rival=none,close=none",
             "ontology-epithelium:beside=smooth-muscle",
         ],
         phantom_options=[],

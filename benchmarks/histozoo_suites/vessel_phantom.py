@@ -28,12 +28,15 @@ _TRAIN = ("EA", "LV", "MA", "HE") * 2 + ("EA", "LV", "MA LV", "HE MA")
 _TEST = ("EA", "LV", "MA", "HE", "EA", "LV", "MA LV", "HE MA")
 
 
-def draw_cohort(folder: Path) -> Path:
+def draw_cohort(folder: Path, seed: int = 5) -> Path:
     """Writes the fields and the table of their blocks, the same each time, and returns the table's path."""
     (folder / "fields").mkdir(parents=True, exist_ok=True)
 
     def draw(number: int, organs: str) -> list[str]:
-        rng, name = np.random.default_rng([5, number]), f"fields/{number:02d}-{organs.replace(' ', '-')}.jpg"
+        rng, name = (
+            np.random.default_rng([seed, number]),
+            f"fields/{number:02d}-{organs.replace(' ', '-')}.jpg",
+        )
         tissues = _layout(rng, [_NAMES.index(organ) for organ in organs.split()])
         _paint(rng, tissues).save(folder / name, quality=92)
         split = "train" if number < len(_TRAIN) else "test"

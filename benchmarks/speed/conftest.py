@@ -15,7 +15,7 @@ import histozoo
 from histozoo.engine import hardware
 from histozoo.engine.blueprint import draw_up
 from histozoo.engine.runtime import prepare
-from histozoo.engine.with_openvino import BATCH, compile_graph
+from histozoo.engine.with_openvino import compile_graph
 
 ROOT = Path(__file__).parents[2]
 FIGURES = defaultdict(list)
@@ -107,11 +107,11 @@ def bare_network():
         runtime = prepare(draw_up(histozoo.Backbone(source, source=source), {}, None), "cpu", "auto")
         graph = compile_graph(runtime.folder, runtime.precision)
         queue = openvino.AsyncInferQueue(graph, 2 * hardware.cores())
-        pixels = np.random.default_rng(0).integers(256, size=(BATCH, 224, 224, 3), dtype=np.uint8)
+        pixels = np.random.default_rng(0).integers(256, size=tuple(graph.input().shape), dtype=np.uint8)
 
         def seconds(count):
             began = time.perf_counter()
-            for _ in range(count // BATCH):
+            for _ in range(count // len(pixels)):
                 queue.start_async(pixels)
             queue.wait_all()
             return time.perf_counter() - began

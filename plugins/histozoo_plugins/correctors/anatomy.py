@@ -49,10 +49,12 @@ class OrganRule(_Asking):
     rival: float | None = 0.1
     """A field is left alone if this share of its organs' blocks is surely of an organ that is ruled out."""
     sure: float = 0.8
+    close: float | None = 0.67
+    """It is also left alone if such an organ has this share of the winner's summed probability."""
 
     def __post_init__(self) -> None:
-        if not (0 < self.sure <= 1 and (self.rival is None or 0 < self.rival <= 1)):
-            raise ValueError("rival and sure must lie above 0 and up to 1.")
+        if not all(share is None or 0 < share <= 1 for share in (self.rival, self.sure, self.close)):
+            raise ValueError("rival, sure and close must lie above 0 and up to 1.")
         super().__post_init__()
 
     def prepare(self, classes: tuple[str, ...]) -> None:
@@ -104,15 +106,17 @@ class OrganRule(_Asking):
         return replace(field, probabilities=kept, predicted=predicted, reasons=reasons)
 
     def _organ(self, codes: Array, chances: Array) -> int | None:
-        """None if no block shows one, if the vote is tied both ways, or if there are clearly two."""
+        """None if no block shows one, if the vote is tied both ways, or if there may well be two."""
         shows, evidence = self._speaks[:, codes], self._speaks @ chances.T  # (organs, blocks)
         counts, sums = shows.sum(axis=1), evidence.sum(axis=1).round(6)
         votes = list(zip(*((counts, sums) if self.vote == "count" else (sums, counts)), strict=True))
         if not counts.any() or votes.count(max(votes)) > 1:
             return None
         organ = votes.index(max(votes))
-        rivals = (shows & (evidence >= self.sure) & self._barred[organ, codes]).sum(axis=1)
-        return None if self.rival and rivals.max() / counts.sum() >= self.rival else organ
+        rivals = (self._speaks & self._barred[organ]).any(axis=1)
+        surely = (shows & (evidence >= self.sure))[rivals].sum(axis=1).max(initial=0) / counts.sum()
+        is_close = self.close and sums[rivals].max(initial=0) >= self.close * sums[organ]
+        return None if is_close or (self.rival and surely >= self.rival) else organ
 
 
 @dataclass

@@ -67,7 +67,7 @@ class CascadeSVM(ClassifierMixin, BaseEstimator):
         known = {name.casefold() for name in (*names, *every)}
         for odd in (name for group in self.hierarchy for name in group if name.casefold() not in known):
             raise histozoo.InputError(
-                f"The hierarchy of cascade-svm names {odd!r}, and the classes are {', '.join(every or names)}. "
+                f"cascade-svm's hierarchy has {odd!r}, and the classes are {', '.join(every or names)}. "
                 "Set it with --option cascade-svm:hierarchy=A/B."
             )
         wanted = ({name.casefold() for name in group} for group in self.hierarchy)

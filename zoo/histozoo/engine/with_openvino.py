@@ -17,9 +17,9 @@ from histozoo.engine import hardware
 
 GRAPH = "graph.xml"
 _TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
-# Small batches keep the activations in the processor's cache. A fixed one keeps a feature
-# independent of how many images came with it.
-BATCH = 2
+# A batch of few pixels keeps the activations in the processor's cache, and one of several small images
+# reads the weights less often. A fixed one keeps a feature independent of how many images came with it.
+_BATCH_PIXELS, _BATCHES = 2 * 224**2, (2, 16)
 
 
 @cache
@@ -37,7 +37,9 @@ def export(encoder: Any, folder: Path) -> None:
     import torch
 
     size_px = encoder.preprocessing["size_px"]
-    example = torch.zeros((BATCH, size_px, size_px, 3), dtype=torch.uint8)
+    example = torch.zeros(
+        (int(np.clip(_BATCH_PIXELS // size_px**2, *_BATCHES)), size_px, size_px, 3), dtype=torch.uint8
+    )
     logging.getLogger("openvino").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         traced = torch.jit.trace(encoder, example, check_trace=False)  # the caller's check is stricter
@@ -58,6 +60,7 @@ def compile_graph(folder: Path, precision: str) -> Any:
 class OpenVinoRunner:
     def __init__(self, folder: Path, precision: str, resize: Callable[[Image], Image]) -> None:
         compiled, self._resize = compile_graph(folder, precision), resize
+        self._batch = compiled.input().shape[0]
         self._idle: SimpleQueue[Any] = SimpleQueue()
         for _ in range(hardware.cores()):
             request = compiled.create_infer_request()
@@ -66,7 +69,7 @@ class OpenVinoRunner:
         self._infer([])
 
     def __call__(self, images: Sequence[Image], pool: Executor) -> Array:
-        batches = [images[start : start + BATCH] for start in range(0, len(images), BATCH)]
+        batches = [images[start : start + self._batch] for start in range(0, len(images), self._batch)]
         return np.concatenate(list(pool.map(self._infer, batches)))
 
     def _infer(self, images: Sequence[Image]) -> Array:

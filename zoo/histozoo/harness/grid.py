@@ -9,7 +9,7 @@ from histozoo.api.errors import InputError, suggest
 from histozoo.api.recipe import Recipe, Step, parse, shorthand
 from histozoo.api.records import Aggregator, Suite
 from histozoo.harness.registry import Registry
-from histozoo.harness.resolve import combines, with_defaults
+from histozoo.harness.resolve import combines, lacks_network, with_defaults
 
 
 def grid(
@@ -27,6 +27,10 @@ def grid(
     pooling = [text for text in flags["strategy"] if combines(text, registry)]
     alone = flags | {"strategy": [text for text in flags["strategy"] if text not in pooling]}
     varied = [with_defaults(recipe, registry) for recipe in _vary(suite, recipes, alone)]
+    if flags["backbone"] and not (
+        recipes or alone["strategy"]
+    ):  # of a suite's methods, those that it can have
+        varied = [recipe for recipe in varied if not lacks_network(recipe, registry)] or varied
     varied += [with_defaults(each, registry) for text in pooling for each in _ensembles(text, varied)]
     varied += [with_defaults(recipe, registry) for recipe in suite.baselines]
     asked = [{part for part, text in each.parts.items() if text} for each in recipes]

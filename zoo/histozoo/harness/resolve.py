@@ -103,6 +103,12 @@ def combines(strategy: str, registry: Registry) -> bool:
     return bool(strategy) and "members" in _named(registry, Strategy, strategy).needs
 
 
+def lacks_network(recipe: Recipe, registry: Registry) -> bool:
+    records = (each.record for step in parse(recipe.backbone) for each in registry.named(Backbone, step.name))
+    needs = _named(registry, Strategy, recipe.strategy).needs if recipe.strategy else ()
+    return "network" in needs and any(vars(record)["function"] for record in records)
+
+
 def _ensemble(recipe: Recipe, registry: Registry) -> Recipe:
     """Its `backbone` only names those of its members, for the board."""
     if not combines(recipe.strategy, registry):

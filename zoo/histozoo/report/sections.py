@@ -44,12 +44,13 @@ class Section:
         first = self.results[0]
         scored = f"{flat(first)['n_test']:,} test {'slides' if first['level'] == 'slide' else 'patches'}"
         seeds = ", ".join(map(str, sorted({result["seed"] for result in self.results})))
+        metric = self.metric.replace("_", " ").replace("auc", "AUC").replace("f1", "F1")
         latest = max(result["finished"] for result in self.results)
         return [
             f"Split: {first['split']['description']}.",
             *([str(Tiling(**first["data"]["tiling"]))] if "tiling" in first["data"] else []),
             *([describe_scale(first["data"]["scale"])] if "scale" in first["data"] else []),
-            f"Ranked by {self.metric.replace('_', ' ').replace('auc', 'AUC').replace('f1', 'F1')} on {scored}.",
+            f"Ranked by {metric} on {scored}.",
             f"Table {table_id(first)}, seed {seeds}, last run {latest[:10]} {latest[11:16]} UTC.",
         ]
 
