@@ -27,6 +27,12 @@ out="$boards/kather2016-assembled-slides"
 rm -rf "$out"
 histozoo run frozen-section --data slides-assembled-from-kather2016.csv --pretrain-data pcam-1000.csv \
     --option resnet18:size_px=96 --out "$out"
+out="$boards/kather2016-assembled-correctors"
+rm -rf "$out"
+histozoo run frozen-section --data slides-assembled-from-kather2016.csv -b resnet18 --fractions 1 \
+    --corrector none --corrector neighbours --corrector temperature --corrector temperature+neighbours \
+    --aggregator smoothed-max --aggregator top-k:k=1 --out "$out"
+python "$boards/lesion_sizes.py" slides-assembled-from-kather2016.csv "$out" > "$out/lesion-sizes.md"
 
 # Weights are large, and pictures hold the data's pixels.
 rm -rf "$boards"/*/results/*/{models,pictures} "$boards"/*/{pretraining,tissue,pictures.html}

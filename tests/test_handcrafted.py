@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
 
 from helpers import noisy
 from histozoo_plugins.backbones.colour import colour
@@ -27,3 +30,13 @@ def test_colour_equals_numpys_histograms(bins):
     image = noisy((60, 120, 200), 0, size=30, noise=60)
     expected = [np.histogram(image[..., channel], bins, (0, 256))[0] / 900 for channel in range(3)]
     assert colour(image, bins) == pytest.approx(np.ravel(expected))
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 999))
+def test_lbp_equals_a_loop_over_pillows_grey(height, width, seed):
+    image = np.random.default_rng(seed).integers(120, 126, (width, height, 3), np.uint8).swapaxes(0, 1)
+    grey, counts = np.asarray(Image.fromarray(image).convert("L")), np.zeros(256)
+    for y, x in np.ndindex(max(height - 2, 0), max(width - 2, 0)):
+        ring = grey[y : y + 3, x : x + 3].ravel()[[0, 1, 2, 5, 8, 7, 6, 3]]
+        counts[sum(2**bit for bit, level in enumerate(ring) if level >= grey[y + 1, x + 1])] += 1
+    assert lbp(image)[:256] == pytest.approx(counts / max(counts.sum(), 1))

@@ -58,6 +58,12 @@ class CascadeSVM(ClassifierMixin, BaseEstimator):
             "hierarchy": ";".join("/".join(names[at] for at in group) for group in merged),
             **({"linear_C": self.first_.details_["C"]} if self.first_ else {}),
             "polynomial_C": [each.details_["C"] for each in self.seconds_],
+            **{
+                key: own
+                for each in self.seconds_
+                for key, own in each.details_.items()
+                if key == "approximation"
+            },
         }
         return self
 
