@@ -32,8 +32,9 @@ def describe(listing: str, folder: str) -> str:
     table = [["aggregator", "corrector", *SIZES], [":--"] * 2 + ["--:"] * len(SIZES), *rows]
     lines = [f"| {line} |" for line in aligned(table, [False] * 2 + [True] * len(SIZES), " | ")]
     caption = (
-        "Test slides, **assembled** from Kather tiles, by the size of their lesion. A cell has the slides that "
-        "were called tumour, and then the patches: of those that lie in a lesion, or on slides with none, of all."
+        "Test slides, **assembled** from Kather tiles, by the size of their lesion. A cell has the "
+        "slides that were called tumour, and then the patches: of those that lie in a lesion, or on slides "
+        "with none, of all."
     )
     return "\n".join(["# Correctors by lesion size", "", caption, "", *lines])
 

@@ -134,10 +134,10 @@ def test_the_public_release_is_classified_and_says_why_it_is_not_corrected(root)
             )
     (root / "release/veinTest/._(1).jpg").write_text("debris")
     board = histozoo.run("cardiovascular", root, backbone="colour")
-    result, predictions = only_row(board)
+    predictions = only_row(board)[1]
     assert predictions["label"].value_counts().to_dict() == dict.fromkeys(["EA", "LV", "HE", "LC"], 3)
     assert "Patches without positions can be classified, but not corrected." in board.page.read_text()
-    with pytest.raises(InputError, match="neighbours cannot correct .* needs slide, x, y"):
+    with pytest.raises(InputError, match=r"neighbours cannot correct .* needs slide, x, y"):
         histozoo.run("cardiovascular", root, backbone="colour", corrector="neighbours")
 
 
@@ -145,7 +145,7 @@ def test_a_split_that_parts_fields_is_not_corrected(vessels):
     assert "It needs whole slides" in str(
         histozoo.run("cardiovascular", vessels, backbone="colour", split="random")
     )
-    with pytest.raises(InputError, match="this split parts 0.png"):
+    with pytest.raises(InputError, match="this split parts 0"):
         histozoo.run("classify", vessels, backbone="colour", corrector="neighbours", split="random")
 
 

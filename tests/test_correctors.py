@@ -1,4 +1,4 @@
-"""Worked grids. A letter is a block: E, V, M and H the four muscles, c loose tissue, . light, # epithelium."""
+"""Worked grids. A letter is a block: E, V, M and H are muscles, c loose tissue, . light, # epithelium."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ TURTLE = Path(anatomy.__file__).with_name("cardiovascular.ttl").read_text()
 
 
 def field(grid, sure=0.7, chances=None, names=NAMES):
-    """Each block has `sure` for its letter and the rest evenly, unless `chances` has its letter. _ is no block."""
+    """A block gives its letter `sure`, or what `chances` has, and the rest evenly. _ is no block."""
     letters = [letter for letter in names if letter != "#"]
     blocks = [(x, y, own) for y, line in enumerate(grid.split()) for x, own in enumerate(line) if own != "_"]
 
@@ -221,7 +221,7 @@ def test_without_one_fact_an_organ_loses_its_lining(tmp_path, fact, expected):
     [
         ":LargeVein hz:hasPresenceOf :ElasticArtery .",
         "obo:UBERON_0001638 hz:hasPresenceOf obo:UBERON_0001637 .",
-        ":LargeVein rdfs:subClassOf [ owl:onProperty hz:hasPresenceOf ; owl:someValuesFrom :ElasticArtery ] .",
+        ":LargeVein rdfs:subClassOf [owl:onProperty hz:hasPresenceOf; owl:someValuesFrom :ElasticArtery].",
         ":Wall obo:BFO_0000050 :LargeVein ; hz:hasPresenceOf :ElasticArtery .",
     ],
 )

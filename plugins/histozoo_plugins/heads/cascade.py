@@ -58,6 +58,7 @@ class CascadeSVM(ClassifierMixin, BaseEstimator):
             "hierarchy": ";".join("/".join(names[at] for at in group) for group in merged),
             **({"linear_C": self.first_.details_["C"]} if self.first_ else {}),
             "polynomial_C": [each.details_["C"] for each in self.seconds_],
+            "tuned": bool(inner_folds and not self.C),
             **{
                 key: own
                 for each in self.seconds_

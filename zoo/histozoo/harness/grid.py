@@ -24,10 +24,10 @@ def grid(
 
     Until the data is read, `has_patch_labels` is None.
     """
-    pooling = [text for text in flags["strategy"] if combines(text, registry)]
-    alone = flags | {"strategy": [text for text in flags["strategy"] if text not in pooling]}
+    pooling = [text for text in flags.get("strategy", []) if combines(text, registry)]
+    alone = flags | {"strategy": [text for text in flags.get("strategy", []) if text not in pooling]}
     varied = [with_defaults(recipe, registry) for recipe in _vary(suite, recipes, alone)]
-    if flags["backbone"] and not (
+    if flags.get("backbone") and not (
         recipes or alone["strategy"]
     ):  # of a suite's methods, those that it can have
         varied = [recipe for recipe in varied if not lacks_network(recipe, registry)] or varied
