@@ -95,7 +95,7 @@ def test_blocks_on_no_grid_are_cut_where_they_are_listed(root, blocks):
     [
         (lambda table: table.assign(x=table.x + 64), "line 4 reaches over its edge"),
         (lambda table: pd.concat([table, table[:1]]), "line 26.*has this position twice"),
-        (lambda table: table.assign(x=table.x.where(table.index != 2)), "line 4: x.*whole number"),
+        (lambda table: table.assign(x=table.x.where(table.index != 2)), "line 4: position must be whole"),
         (lambda table: table.assign(split=["train", "test"] * 12), "line 3: split 'test' differs"),
         (lambda table: table.assign(x=table.x // 32 + 2, y=table.y // 32 + 2), "could count from 0 or 1"),
     ],

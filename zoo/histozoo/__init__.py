@@ -8,7 +8,17 @@ from histozoo.api.contracts import FittedHead, InnerFolds, Patches, Predictions,
 from histozoo.api.errors import InputError, WeightsError
 from histozoo.api.hooks import hookimpl
 from histozoo.api.recipe import Recipe
-from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Published, Strategy, Suite, Transform
+from histozoo.api.records import (
+    Aggregator,
+    Backbone,
+    Corrector,
+    Head,
+    Preset,
+    Published,
+    Strategy,
+    Suite,
+    Transform,
+)
 from histozoo.api.tiling import Tiling
 from histozoo.api.trainer import Examples, Schedule, Trainer
 
@@ -36,6 +46,7 @@ __all__ = [
     "InputError",
     "Patches",
     "Predictions",
+    "Preset",
     "Published",
     "Recipe",
     "Schedule",

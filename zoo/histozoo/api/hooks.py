@@ -1,4 +1,4 @@
-"""The seven hooks. Each returns cheap records and imports nothing heavy."""
+"""The hooks. Each returns cheap records and imports nothing heavy."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 
 import pluggy
 
-from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Strategy, Suite, Transform
+from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Preset, Strategy, Suite, Transform
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -66,4 +66,9 @@ def histozoo_aggregators() -> Iterable[Aggregator]:
 
 @hookspec
 def histozoo_suites() -> Iterable[Suite]:
+    raise NotImplementedError
+
+
+@hookspec
+def histozoo_presets() -> Iterable[Preset]:
     raise NotImplementedError

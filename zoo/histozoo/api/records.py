@@ -205,6 +205,14 @@ class Suite(Record):
     """What `--protocol NAME` runs in its place."""
 
 
+@dataclass(frozen=True)
+class Preset(Record):
+    """A recipe under a name, for `--preset`."""
+
+    kind = "preset"
+    recipe: Recipe
+
+
 KINDS: dict[str, type[Record]] = {
     "backbones": Backbone,
     "transforms": Transform,
@@ -213,4 +221,5 @@ KINDS: dict[str, type[Record]] = {
     "aggregators": Aggregator,
     "correctors": Corrector,
     "suites": Suite,
+    "presets": Preset,
 }

@@ -7,7 +7,7 @@ from histozoo.api.records import KINDS, NETWORK_SETTINGS
 from histozoo.harness.options import REQUIRED, options_of
 from histozoo.harness.registry import Entry, load_plugins
 
-_FACTS = ("source", "revision", "licence", "pretraining", "needs", "adds")
+_FACTS = ("source", "revision", "licence", "pretraining", "needs", "adds", "recipe")
 
 
 @click.command("list")

@@ -158,6 +158,8 @@ def _with_files(table: pd.DataFrame, source: str, root: Path | None, once: bool 
 
 def _checked(samples: Samples, notes: list[str]) -> Samples:
     classes = max(samples.classes, samples.slide_classes, key=len)
+    if not classes:
+        raise InputError(f"{samples.source}: no block has a label.")
     if len(classes) < 2:
         raise InputError(f"{samples.source}: the only class is {some(classes)!r}. At least two are needed.")
     if len(classes) > MAX_CLASSES:

@@ -7,7 +7,7 @@ def with_positions(table: pd.DataFrame) -> pd.DataFrame:
     """`field`, `column` and `row` count only where they place blocks: elsewhere they mean other things."""
     columns, fields = table.filter(["column", "row"]), table.get("field")
     table = table.drop(columns=["field", *columns], errors="ignore")
-    is_grid = columns.shape[1] == 2 and columns.stack().str.fullmatch(r"\d{1,6}([.,]0+)?").mean() > 0.5
+    is_grid = columns.shape[1] == 2 and columns.stack().str.fullmatch(r"[\d.,eE+]*\d").mean() > 0.5
     if (
         is_grid
         and "x" not in table

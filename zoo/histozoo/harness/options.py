@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from histozoo.api.errors import InputError, suggest
-from histozoo.api.records import NETWORK_SETTINGS, Backbone, Record, Suite, Transform
+from histozoo.api.records import NETWORK_SETTINGS, Backbone, Preset, Record, Suite, Transform
 
 REQUIRED = inspect.Parameter.empty
 DRAWS = 3  # views that a random transform adds to the image itself
@@ -45,6 +45,8 @@ def options_of(record: Record) -> dict[str, Option]:
         return own | ({"draws": Option(int, DRAWS)} if is_random(record) else {})
     if isinstance(record, Backbone):
         return _parameters(typing.cast(Callable[..., Any], record.function), skip=1)
+    if isinstance(record, Preset):
+        return {}
     if isinstance(record, Suite):
         return _parameters(record.read, skip=1) if record.read else {}
     return _parameters(vars(record)["make"])

@@ -53,7 +53,7 @@ def cut_listed(table: pd.DataFrame, source: str, how: "Reading", notes: list[str
     """A row a block. Those of the grid that are not listed are cut too, for the correctors."""
     for column in ("x", "y"):
         is_whole = (table[column] >= 0) & (table[column] % 1 == 0)
-        refuse(table.astype({column: str}), ~is_whole, source, column, "must be a whole number, 0 or more.")
+        refuse(table.assign(position=""), ~is_whole, source, "position", "must be whole numbers, 0 or more.")
     refuse(table, table.duplicated(["id", "x", "y"]), source, "id", "has this position twice. Keep one row.")
     for column in table.columns.intersection(_OF_A_FIELD):
         differs = table[column] != table.groupby("id")[column].transform("first")
