@@ -23,8 +23,10 @@ from histozoo.api.tiling import Tiling
 from histozoo.api.trainer import Examples, Schedule, Trainer
 
 if TYPE_CHECKING:
+    from histozoo.harness.audit import audit
     from histozoo.harness.embed import Embedded, embed
     from histozoo.harness.run import run
+    from histozoo.report.audit import Audit
     from histozoo.report.board import Board, leaderboard
     from histozoo.report.forecast import Forecast
 
@@ -34,6 +36,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 __all__ = [
     "Aggregator",
+    "Audit",
     "Backbone",
     "Board",
     "Corrector",
@@ -57,6 +60,7 @@ __all__ = [
     "Training",
     "Transform",
     "WeightsError",
+    "audit",
     "embed",
     "hookimpl",
     "leaderboard",
@@ -66,6 +70,7 @@ __all__ = [
 # Imported on first use: they bring pandas, which `histozoo list` and plugins do without.
 _LAZY = {"run": "harness.run", "Board": "report.board", "leaderboard": "report.board"}
 _LAZY |= {"Forecast": "report.forecast", "embed": "harness.embed", "Embedded": "harness.embed"}
+_LAZY |= {"audit": "harness.audit", "Audit": "report.audit"}
 
 
 def __getattr__(name: str) -> Any:

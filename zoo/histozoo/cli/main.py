@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from histozoo.api.errors import InputError
+from histozoo.cli.audit import audit
 from histozoo.cli.cache import cache
 from histozoo.cli.demo import demo
 from histozoo.cli.embed import embed
@@ -43,7 +44,7 @@ def cli() -> None:
     """Benchmark backbones, strategies and heads on labelled histopathology patches and slides."""
 
 
-for command in (demo, run, embed, list_plugins, leaderboard, cache):
+for command in (demo, run, audit, embed, list_plugins, leaderboard, cache):
     cli.add_command(command)
 
 

@@ -1,0 +1,5 @@
+"""What an audit found."""
+
+
+class Audit:
+    pass
