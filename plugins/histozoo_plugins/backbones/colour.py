@@ -19,4 +19,8 @@ def colour(image: NDArray[np.uint8], bins: int = 16) -> NDArray[np.float64]:
 
 @histozoo.hookimpl
 def histozoo_backbones() -> list[histozoo.Backbone]:
-    return [histozoo.Backbone("colour", function=colour, summary="Histograms of red, green and blue")]
+    return [
+        histozoo.Backbone(
+            "colour", function=colour, baseline=True, summary="Histograms of red, green and blue"
+        )
+    ]

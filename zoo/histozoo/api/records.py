@@ -67,6 +67,8 @@ class Backbone(Record):
     """Pool these stages instead of the output: `all`, `3`, `1..3` or `-4..-1`."""
     licence: str | None = None
     pretraining: Sequence[str] = ()
+    baseline: bool = False
+    """Whether it stands on every board, as the score that the others must beat."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

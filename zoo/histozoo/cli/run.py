@@ -36,6 +36,7 @@ def print_board(board: "Board") -> None:
 @_part("--head", help="The classifier on the features.")
 @_part("--corrector", help="Applied to the patch predictions. a+b chains.")
 @_part("--aggregator", help="Scores whole slides.")
+@_part("--preset", help="A named recipe, such as quick or best, beside any that the other flags make.")
 @click.option("--recipe", "recipes", multiple=True, metavar="FILE", help="A whole recipe, as TOML or JSON.")
 @click.option(
     "--option",

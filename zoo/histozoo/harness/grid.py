@@ -11,6 +11,8 @@ from histozoo.api.records import Aggregator, Suite
 from histozoo.harness.registry import Registry
 from histozoo.harness.resolve import combines, lacks_network, with_defaults
 
+_LATER = ("corrector", "aggregator")
+
 
 def grid(
     suite: Suite,
@@ -19,6 +21,7 @@ def grid(
     options: Sequence[str],
     registry: Registry,
     has_patch_labels: bool | None = None,
+    presets: Sequence[Recipe] = (),
 ) -> list[Recipe]:
     """A typed value wins over `options`, those over a suite's recipe, and that over the suite's options.
 
@@ -26,7 +29,13 @@ def grid(
     """
     pooling = [text for text in flags.get("strategy", []) if combines(text, registry)]
     alone = flags | {"strategy": [text for text in flags.get("strategy", []) if text not in pooling]}
-    varied = [with_defaults(recipe, registry) for recipe in _vary(suite, recipes, alone)]
+    # Presets stand in for the suite's own recipes. They take only what follows the patch predictions.
+    usual = next(iter(suite.methods), Recipe()).aggregator
+    named = [replace(each, aggregator=each.aggregator or usual) for each in presets]
+    chosen = list(_vary(suite, named, {part: flags.get(part, []) for part in _LATER})) if named else []
+    if not named or recipes or any(values for part, values in alone.items() if part not in _LATER):
+        chosen += _vary(suite, recipes, alone)
+    varied = [with_defaults(recipe, registry) for recipe in chosen]
     if flags.get("backbone") and not (
         recipes or alone["strategy"]
     ):  # of a suite's methods, those that it can have
@@ -46,7 +55,9 @@ def grid(
     varied = [each for recipe in varied for each in (*recipe.members, recipe)]
     _check_used(varied + (by_slide if has_patch_labels is None else []), options)
     typed = {text for texts in flags.values() for text in texts}
-    typed |= {text for each in recipes for own in (each, *each.members) for text in own.parts.values()}
+    typed |= {
+        text for each in (*recipes, *presets) for own in (each, *each.members) for text in own.parts.values()
+    }
     return list(dict.fromkeys(with_options(recipe, suite, options, typed) for recipe in varied))
 
 
@@ -66,11 +77,7 @@ def _vary(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) 
         for values in product(*given.values()):
             changes: dict[str, Any] = dict(zip(given, values, strict=True))
             if base.members:  # what comes before the patch predictions is theirs
-                theirs = {
-                    part: changes.pop(part)
-                    for part in list(changes)
-                    if part not in ("corrector", "aggregator")
-                }
+                theirs = {part: changes.pop(part) for part in list(changes) if part not in _LATER}
                 changes["members"] = [replace(member, **theirs) for member in base.members]
             yield replace(base, **changes)
 

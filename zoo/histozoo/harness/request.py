@@ -37,6 +37,7 @@ class Request:
     data: Data
     pretrain_data: Data
     bases: Sequence[Recipe]
+    presets: Sequence[Recipe]
     flags: dict[str, list[str]]
     options: Sequence[str]
     shares: tuple[list[float], list[int]]
@@ -69,7 +70,8 @@ class Request:
         return bool(self.flags["corrector"] or self.bases) or sets_options(self.options, corrector)
 
     def recipes(self, has_patch_labels: bool | None = None) -> list[Recipe]:
-        return grid(self._defaults, self.bases, self.flags, self.options, self.registry, has_patch_labels)
+        own = self.bases, self.flags, self.options, self.registry, has_patch_labels, self.presets
+        return grid(self._defaults, *own)
 
     def with_options(self, recipe: Recipe) -> Recipe:
         return with_options(recipe, self._defaults, self.options)

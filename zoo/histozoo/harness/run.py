@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from histozoo.api.errors import InputError, count
 from histozoo.api.recipe import Recipe
-from histozoo.api.records import Device, Precision, SplitRule, Suite
+from histozoo.api.records import Device, Precision, Preset, SplitRule, Suite
 from histozoo.api.tiling import TissueRule
 from histozoo.data.samples import Samples
 from histozoo.data.splits import make_split
@@ -44,6 +44,7 @@ def run(
     head: Names = (),
     corrector: Names = (),
     aggregator: Names = (),
+    preset: Names = (),
     recipes: Sequence[Recipe | Mapping[str, Any] | str | os.PathLike[str]] = (),
     option: Names = (),
     protocol: str = "default",
@@ -97,6 +98,7 @@ def run(
         data=data,
         pretrain_data=pretrain_data,
         bases=list(map(arguments.read_recipe, recipes)),
+        presets=[find_one(registry, Preset, name).record.recipe for name in texts(preset)],
         flags={part: texts(names) for part, names in parts.items()},
         options=texts(option),
         shares=arguments.read_shares(fractions, train_groups),
