@@ -257,7 +257,7 @@ def test_each_question_is_asked_once_and_names_are_bound_not_pasted(tmp_path, mo
             ":Epicardium nope:has",
             r"mine.ttl cannot be read as Turtle.*line \d+",
         ),
-        ("@prefix :  ", '<?xml version="1.0"?>', "cannot be read as Turtle"),
+        ("# The human", '<?xml version="1.0"?>', "mine.ttl is XML. Save it in Turtle"),
         (":Epicardium hz:hasPresenceOf", ":Epicardium hz:hasPresence", "hasPresence> is none of"),
         ('"LC", "connective"', '"LC", "ea"', "'EA' stands for both"),
         ("hz:Organ", ":Organ", "none of the classes EA, LV, MA, HE, LC, LR is part of one organ"),
@@ -266,6 +266,13 @@ def test_each_question_is_asked_once_and_names_are_bound_not_pasted(tmp_path, mo
 def test_a_faulty_ontology_is_refused_with_the_cause(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
         after("EEV", OrganRule(edited(tmp_path, old, new)))
+
+
+def test_a_misspelt_organ_and_a_field_left_alone_are_noted(tmp_path):
+    rule = OrganRule(edited(tmp_path, "hz:partOf :LargeVein", "hz:partOf :LargeVien"))
+    assert after("EEMM", rule) == "EEMM"
+    assert "LV is part of LargeVien, which is in no organ" in rule.notes_[0]
+    assert rule.details_ == {"left_alone": ["f"]}
 
 
 def test_an_import_is_named_and_not_followed(tmp_path):

@@ -59,9 +59,10 @@ def masked(root, mask, name="masks/f.png"):
         lambda table: table.sample(frac=1, random_state=0),
         lambda table: table.assign(x=table.x + 1, y=table.y + 1),
         lambda table: table.assign(x=table.x + 16, y=table.y + 16),
+        lambda table: table.assign(x=table.x + 15.5, y=table.y + 15.5),
         lambda table: table.assign(x=table.x * 1.0, field=table.path.str[7]),
     ],
-    ids=["corners", "shuffled", "from 1", "centres", "named"],
+    ids=["corners", "shuffled", "from 1", "centres", "half pixels", "named"],
 )
 def test_pixel_positions_give_the_blocks_their_size(root, blocks, written):
     assert found(read(write_table(root, written(blocks)))) == EXPECTED
@@ -125,13 +126,25 @@ def with_palette(values):
         (enlarged(VALUES) - 1, ["0=a", "1=b", "2=c"]),
         (enlarged(VALUES)[::3, ::3], ["1=a", "2=b", "3=c"]),
         (VALUES, ["1=a", "2=b", "3=c"]),
+        (enlarged(VALUES, spare=(0, 0)), ["1=a", "2=b", "3=c"]),
         (enlarged(VALUES).astype(np.uint16) * 1000, ["1000=a", "2000=b", "3000=c"]),
         (RGB[enlarged(VALUES)], BY_COLOUR),
         (Image.fromarray(RGB[enlarged(VALUES)]).resize((280, 210), Image.Resampling.BILINEAR), BY_COLOUR),
         (with_palette(enlarged(VALUES)), BY_COLOUR),
         (with_palette(enlarged(VALUES)), ["1=a", "2=b", "3=c"]),
     ],
-    ids=["grey", "from 0", "small", "a pixel a block", "16 bits", "rgb", "smoothed", "palette", "indices"],
+    ids=[
+        "grey",
+        "from 0",
+        "small",
+        "a pixel a block",
+        "cropped",
+        "16 bits",
+        "rgb",
+        "smoothed",
+        "palette",
+        "indices",
+    ],
 )
 def test_masks_as_people_save_them(root, blocks, mask, classes):
     assert found(read(masked(root, mask), classes, patch_px=32)) == EXPECTED
@@ -140,6 +153,30 @@ def test_masks_as_people_save_them(root, blocks, mask, classes):
 def test_a_mask_in_the_suites_colours_needs_no_legend(root, blocks):
     data = masked(root, RGB[enlarged(VALUES)], "masks/f.tif")
     assert found(read(data, colours={"a": "orange", "b": "white", "c": "green"}, patch_px=32)) == EXPECTED
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png"])
+def test_a_palette_that_saving_renumbered_is_read_as_it_shows(root, blocks, suffix):
+    grey, coloured = Image.fromarray(enlarged(VALUES)), Image.fromarray(RGB[enlarged(VALUES)])
+    grey.putpalette(np.uint8([0, 5, 1, 3]).repeat(3).tobytes())
+    data = masked(root, grey, f"grey.{suffix}")
+    assert found(read(data, ["5=a", "1=b", "3=c"], patch_px=32)) == EXPECTED
+    data = masked(root, coloured.quantize(3), f"coloured.{suffix}")
+    assert found(read(data, colours={"a": "orange", "b": "white", "c": "green"}, patch_px=32)) == EXPECTED
+
+
+def test_indices_are_refused_where_palettes_differ(root, blocks):
+    for name, values in (("f", VALUES), ("g", VALUES.clip(2))):
+        Image.fromarray(RGB[enlarged(values)]).quantize(3).save(root / f"{name}_mask.png")
+    table = pd.DataFrame({"path": ["fields/f.png", "fields/g.png"], "mask": ["f_mask.png", "g_mask.png"]})
+    with pytest.raises(InputError, match="another colour than other masks"):
+        read(write_table(root, table), ["0=a", "1=b", "2=c"], patch_px=32)
+
+
+def test_rows_and_columns_that_touch_no_edge_are_ambiguous(root, blocks):
+    table = blocks.assign(x=blocks.x // 32, y=blocks.y // 32).query("x > 0 and y > 0")
+    with pytest.raises(InputError, match="could count from 0 or 1"):
+        read(write_table(root, table), patch_px=32)
 
 
 def test_a_folder_of_fields_and_masks(root, blocks):

@@ -34,9 +34,9 @@ _PUBLISHED = histozoo.Published(
     ("F-score", "EA", "EP"),
     (
         ("LBP and cascade, after both corrections", ".886", ".769"),
-        ("fine-tuned ResNet", "", "not found"),
-        ("vote of three networks", ".20 lower", "not found"),
-        ("vote of four networks", ".23 lower", "not found"),
+        ("fine-tuned ResNet", "", "finds none"),
+        ("vote of three networks", ".20 lower", "finds none"),
+        ("vote of four networks", ".23 lower", "finds none"),
     ),
 )
 _PAPER_NOTES = (

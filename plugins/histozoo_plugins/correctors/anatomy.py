@@ -55,6 +55,7 @@ class OrganRule(_Asking):
     def __post_init__(self) -> None:
         if not all(share is None or 0 < share <= 1 for share in (self.rival, self.sure, self.close)):
             raise ValueError("rival, sure and close must lie above 0 and up to 1.")
+        self.details_: dict[str, list[str]] = {}
         super().__post_init__()
 
     def prepare(self, classes: tuple[str, ...]) -> None:
@@ -63,6 +64,12 @@ class OrganRule(_Asking):
         organs = sorted({own[0] for own in homes if len(own) == 1})
         if not organs:
             raise self._refuse(classes, "part of one organ")
+        for name in (name for name, own in zip(classes, homes, strict=True) if name in terms and not own):
+            for (whole,) in self.known.ask("wholes", term=terms[name]):
+                self.notes_.append(
+                    f"by {self.known.name}, {name} is part of {self.known.label(whole)}, which is in no "
+                    "organ, so it may lie anywhere."
+                )
         self._organs = list(map(self.known.label, organs))
         self._tissues = [self.known.label(terms[name]) if name in terms else name for name in classes]
         # Both are (organs, classes): which classes speak for an organ, and which cannot be in its field.
@@ -88,8 +95,15 @@ class OrganRule(_Asking):
 
     def correct(self, field: histozoo.Predictions) -> histozoo.Predictions:
         codes, chances = field.codes, field.probabilities
-        organ = self._organ(codes, chances)
-        if organ is None:
+        if not self._speaks[:, codes].any():
+            return field
+        if (organ := self._organ(codes, chances)) is None:
+            self.details_ = {
+                "left_alone": [*self.details_.get("left_alone", []), field.table["slide"].iloc[0]]
+            }
+            self.notes_.append(
+                "ontology-organ left some fields alone that seem to show two organs. See the row's page."
+            )
             return field
         barred = self._barred[organ]
         kept = np.where(barred, 0, chances)
@@ -106,11 +120,11 @@ class OrganRule(_Asking):
         return replace(field, probabilities=kept, predicted=predicted, reasons=reasons)
 
     def _organ(self, codes: Array, chances: Array) -> int | None:
-        """None if no block shows one, if the vote is tied both ways, or if there may well be two."""
+        """None if the vote is tied both ways, or if there may well be two."""
         shows, evidence = self._speaks[:, codes], self._speaks @ chances.T  # (organs, blocks)
         counts, sums = shows.sum(axis=1), evidence.sum(axis=1).round(6)
         votes = list(zip(*((counts, sums) if self.vote == "count" else (sums, counts)), strict=True))
-        if not counts.any() or votes.count(max(votes)) > 1:
+        if votes.count(max(votes)) > 1:
             return None
         organ = votes.index(max(votes))
         rivals = (self._speaks & self._barred[organ]).any(axis=1)

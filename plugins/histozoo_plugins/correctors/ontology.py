@@ -21,6 +21,7 @@ _WITHIN = "(rdfs:subClassOf|^hz:partOf)*"
 _QUESTIONS = {
     "terms": "SELECT ?term ?name { ?term skos:notation|rdfs:label ?name }",
     "organs": f"SELECT DISTINCT ?organ {{ ?tissue ({_IS}/hz:partOf)* ?organ . ?organ {_IS} hz:Organ }}",
+    "wholes": "SELECT ?whole { ?term hz:partOf ?whole }",
     "is": f"ASK {{ ?term {_IS} ?kind }}",
     "lies in": "ASK { ?term (rdfs:subClassOf|hz:partOf)+ ?whole }",
     "is said to hold": "ASK { ?host hz:hasPresenceOf ?guest }",
@@ -135,6 +136,8 @@ def open_ontology(path: Path) -> Ontology:
 @lru_cache(8)
 def _parse(content: bytes, name: str) -> Ontology:
     """By content, so that all folds and rows share the answers, and an edit is never missed."""
+    if content.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"<?xml", b"<rdf:RDF", b"<Ontology")):
+        raise histozoo.InputError(f"{name} is XML. Save it in Turtle syntax.")
     try:
         graph = Graph().parse(data=content.decode("utf-8-sig"), format="turtle")
     except Exception as error:  # rdflib's parser raises many types

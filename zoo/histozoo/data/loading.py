@@ -66,9 +66,8 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
     if how.only_training and "split" in table:
         table = table[~table["split"].map(split_of).isin(["test", "external"])]
     table = clean_labels(with_positions(table), source, notes)
-    is_marked = "annotation" in table and bool(
-        how.marking.given or not table.filter(["label", "slide_label"]).any(axis=None)
-    )
+    is_labelled = table.filter(["label", "slide_label"]).any(axis=None)
+    is_marked = "annotation" in table and bool(how.marking.given or how.marking.usual or not is_labelled)
     if is_marked or lists_blocks(table):
         return _checked(_load_fields(table, is_marked, source, root, how, notes), notes)
     if how.marking.given:
@@ -78,6 +77,10 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
     table = _labelled(table, source, notes)
     table = _with_files(clean_context(table, source, notes), source, root)
     is_slides = _lists_slides(table, how) if slides is None else bool(slides)
+    if "annotation" in table and not is_slides:
+        notes.append(
+            "The masks or outlines are not used. To cut these images into blocks, add --mask-classes."
+        )
     table = table.drop(columns=["slide", "x", "y"] if is_slides else "annotation", errors="ignore")
     table = with_groups(table, how.group_from, source, notes)
     samples = Samples(table.sort_values("id").reset_index(drop=True), source)

@@ -18,7 +18,9 @@ MAX_DRAWS = 1000
 
 
 def texts(names: Any) -> list[str]:
-    return [str(names)] if names and isinstance(names, str | os.PathLike) else list(map(str, names))
+    if isinstance(names, str | os.PathLike | None):
+        return [str(names)] if names else []
+    return ["none" if name is None else str(name) for name in names]
 
 
 def listed(names: Names) -> list[str]:

@@ -88,7 +88,7 @@ class Request:
         """`scratch` is where a phantom is drawn."""
         data = self._or_phantom(self.data, self._defaults.phantom, scratch / "phantom")
         how = replace(self._reading, group_from=self.settings["group_from"])
-        how = replace(how, slides_from=Kind.SMALL) if self._is_cut else how
+        how = replace(how, slides_from=Kind.SMALL) if self._is_cut or how.marking.given else how
         return read_samples(self.suite, data, how, listed(self.settings["order"]))
 
     def read_pretraining(self, scratch: Path) -> Samples:

@@ -1,6 +1,7 @@
 """From a recipe's text to plugins with typed options. What cannot run is refused here."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -123,7 +124,8 @@ def _ensemble(recipe: Recipe, registry: Registry) -> Recipe:
     members = list(dict.fromkeys(with_defaults(each.plain, registry) for each in recipe.members))
     if len(members) < 2:
         raise InputError(f"{recipe.strategy} needs two or more other recipes. Name more backbones or heads.")
-    names = dict.fromkeys("+".join(step.name for step in parse(each.backbone)) for each in members)
+    uses = Counter("+".join(step.name for step in parse(each.backbone)) for each in members)
+    names = (f"{name} x{number}" if number > 1 else name for name, number in uses.items())
     return replace(recipe, backbone=", ".join(names), transform="", head="", members=members)
 
 

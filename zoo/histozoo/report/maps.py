@@ -13,7 +13,7 @@ from PIL import ImageColor
 
 LAYERS = ("label", "uncorrected", "predicted")
 LETTERS, NO_LABEL, NO_BLOCK = ascii_letters, "?", "."
-_MARKS = {"+": "#1a9641", "-": "#d7191c", NO_LABEL: "#bbbbbb", NO_BLOCK: "#ffffff"}
+_MARKS = {"+": "#a6dba0", "-": "#d7191c", NO_LABEL: "#bbbbbb", NO_BLOCK: "#ffffff"}
 # Paul Tol's muted scheme, which colour-blind readers can tell apart.
 _USUAL = ("#332288", "#88ccee", "#ddcc77", "#cc6677", "#44aa99", "#882255", "#999933", "#aa4499", "#117733")
 _SIDE_PX = 200

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _OF_A_FIELD = ("split", "fold", "group", "site", "slide_label")
 _LEAST_PX = 8
+_UNSURE = "its columns and rows could count from 0 or 1. Give x and y in pixels."
 Cut = tuple[pd.DataFrame, dict[str, Tiled], Tiling]
 
 
@@ -51,6 +52,8 @@ def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: "Readin
 
 def cut_listed(table: pd.DataFrame, source: str, how: "Reading", notes: list[str]) -> Cut:
     """A row a block. Those of the grid that are not listed are cut too, for the correctors."""
+    if (table[["x", "y"]] % 1 == 0.5).all(axis=None):  # centres, where pixels count from 0
+        table = table.assign(x=table["x"] + 0.5, y=table["y"] + 0.5)
     for column in ("x", "y"):
         is_whole = (table[column] >= 0) & (table[column] % 1 == 0)
         refuse(table.assign(position=""), ~is_whole, source, "position", "must be whole numbers, 0 or more.")
@@ -64,7 +67,7 @@ def cut_listed(table: pd.DataFrame, source: str, how: "Reading", notes: list[str
             column,
             "differs from an earlier row of that field, which must stay whole.",
         )
-    places, tiling = _corners(table[["x", "y"]].to_numpy(np.int64), how, source, notes)
+    places, tiling, from_one = _corners(table[["x", "y"]].to_numpy(np.int64), how, source, notes)
     table = table.assign(x=places[:, 0], y=places[:, 1])
 
     def cut(own: pd.DataFrame) -> tuple[Tiled, pd.DataFrame]:
@@ -74,7 +77,7 @@ def cut_listed(table: pd.DataFrame, source: str, how: "Reading", notes: list[str
             (width, height), line = field.grid.slide.size, f"{own.index.name} {own.index[beyond][0]}"
             raise InputError(
                 f"the block of {line} reaches over its edge, at {width} by {height} px. Blocks are taken to "
-                f"be {tiling.patch_px} px (--patch-px)"
+                f"be {tiling.patch_px} px (--patch-px), with x across and y down"
             )
         if ((listed - field.corners[0]) % tiling.stride).any():  # they lie on no grid
             field = replace(
@@ -86,6 +89,10 @@ def cut_listed(table: pd.DataFrame, source: str, how: "Reading", notes: list[str
 
     fields = for_each(dict(list(table.groupby("id"))), cut, how.each, "fields")
     blocks = joined([own for _, own in fields.values()])
+    if from_one and (table.groupby("id")[["x", "y"]].max() < blocks.groupby("slide")[["x", "y"]].max()).all(
+        axis=None
+    ):
+        raise InputError(f"{source}: {_UNSURE}")  # they would fit one block further on as well
     if bare := (blocks["label"] == "").sum():
         notes.append(f"Blocks with no label, which are predicted but not trained on or scored: {bare:,}.")
     return blocks, {name: field for name, (field, _) in fields.items()}, tiling
@@ -98,27 +105,28 @@ def _native(how: "Reading") -> Tiling:
     return replace(how.tiling, mpp="native", tissue="all", background_ratio=None)
 
 
-def _corners(places: Array, how: "Reading", source: str, notes: list[str]) -> tuple[Array, Tiling]:
-    """Top-left pixels, from those or from centres, or from columns and rows. Either may count from 1."""
+def _corners(places: Array, how: "Reading", source: str, notes: list[str]) -> tuple[Array, Tiling, bool]:
+    """Top-left pixels, from those or from centres, or from columns and rows. Either may count from 1.
+
+    Last comes whether it took columns and rows to count from 1.
+    """
     tiling, first = _native(how), places.min(axis=0)
     step = int(np.gcd.reduce((places - first).ravel()))
     if step == 1 and places.max() < 2 * max(len(np.unique(along)) for along in places.T):
         if first.min() > 1:
-            raise InputError(
-                f"{source}: its columns and rows could count from 0 or 1. Give x and y in pixels."
-            )
+            raise InputError(f"{source}: {_UNSURE}")
         notes.append(f"Positions are taken as columns and rows, counted from {first.min()}.")
-        return (places - first.min()) * tiling.stride, tiling
+        return (places - first.min()) * tiling.stride, tiling, first.min() == 1
     if step < _LEAST_PX:
-        return places, tiling
+        return places, tiling, False
     # Blocks touch, unless only every second or third of the usual size is listed.
     is_usual = "patch_px" in how.typed or (step % tiling.patch_px == 0 and how.has_own_size)
     size = tiling.patch_px if is_usual else step
     tiling = replace(tiling, patch_px=size, stride_px=size if step % size == 0 else step)
     if (first % step == size // 2).all():
         notes.append("Positions are taken as the centres of blocks.")
-        return places - size // 2, tiling
-    return places - (first % step == 1).all(), tiling
+        return places - size // 2, tiling, False
+    return places - (first % step == 1).all(), tiling, False
 
 
 def _cut(path: str, tiling: Tiling, origin: Array) -> Tiled:

@@ -24,6 +24,9 @@ class Marking:
     thin: Collection[str] = ()
     """Classes that are never trained on, such as a lining. They take every block that they run through."""
 
+    _palette: dict[int, int] = field(default_factory=dict)
+    """The colour of each index, in the masks so far."""
+
     @classmethod
     def of(cls, pairs: Sequence[str], colours: Mapping[str, str], thin: Sequence[str]) -> "Marking":
         given: dict[str, str] = {}
@@ -58,6 +61,23 @@ class Marking:
             )
         return np.array(names, dtype=object)[best]
 
+    def _read(self, path: str) -> tuple[Array, tuple[int, int]]:
+        """A palette's indices count only where the user names those, since saving may renumber them."""
+        from histozoo.data.slides import masks
+
+        (indices, size), shown = masks.read_values(path), masks.palette_of(path)
+        if shown is None:
+            return indices, size
+        colours = {at: int(shown[at]) for at in np.flatnonzero(np.bincount(indices.ravel())).tolist()}
+        if not self.given or any(masks.name_of(own) in self.given for own in colours.values() if own):
+            return shown[indices], size
+        for at in (at for at, own in colours.items() if self._palette.setdefault(at, own) != own):
+            raise InputError(
+                f"its palette gives index {at} another colour than other masks do. In --mask-classes, "
+                f"name the colours, such as {masks.name_of(colours[at])}"
+            )
+        return indices, size
+
     def _of_mask(self, path: str, grid: Any, cells: Array, corners: Array) -> tuple[list[str], Array]:
         """The values, and (values, blocks) shares."""
         from histozoo.data.slides import masks
@@ -65,9 +85,13 @@ class Marking:
         if path.lower().endswith((".jpg", ".jpeg")):
             raise InputError(f"{path}: JPEG blurs a mask's values. Save it as PNG")
         with masks.naming(path):
-            pixels, size = masks.read_values(path, by_colour=any(own.startswith("#") for own in self.given))
+            pixels, size = self._read(path)
             if size == tuple(cells.max(axis=0) + 1):  # a pixel a block
                 first, last = cells, cells + 1
+            elif (
+                size == pixels.shape[::-1] == tuple(corners.max(axis=0) + grid.patch_px)
+            ):  # cropped to the blocks
+                first, last = corners, corners + grid.patch_px
             else:
                 scale = np.divide(
                     pixels.shape[::-1], masks.frame_of(size, grid.slide.size, grid.slide.bounds)[2:]
@@ -101,11 +125,13 @@ def _of_outlines(path: str, grid: Any, cells: Array, corners: Array) -> tuple[li
     areas: dict[str, list[Any]] = {}
     taken = shapely.Polygon()
     for outline in sorted(
-        read_outlines(path, grid.slide.size, grid.slide.bounds), key=lambda each: each.area.area
+        read_outlines(path, grid.slide.size, grid.slide.bounds, tiles=True), key=lambda each: each.area.area
     ):
         if not (name := (outline.name or outline.title).strip()):
             raise InputError(f"{path}: an outline has no class. Give it one, or delete it")
-        areas.setdefault(name, []).append(outline.area - taken)
+        areas.setdefault("" if name.casefold() in ("ignore", "ignore*") else name, []).append(
+            outline.area - taken
+        )
         taken |= outline.area
     shares = [covered(shapely.union_all(own), corners, grid.extent) for own in areas.values()]
     return ["", *areas], np.array([np.ones(len(corners)) - sum(shares), *shares])

@@ -1,7 +1,7 @@
 """A mask at any scale, as one area for each of its values."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import product
 from typing import Any
 
@@ -56,9 +56,19 @@ def naming(path: str) -> Iterator[None]:
         raise InputError(f"{path}: cannot be read as outlines ({describe(error)}).") from None
 
 
-def read_values(path: str, by_colour: bool = False) -> tuple[Array, tuple[int, int]]:
-    """With the file's size, as they may be fewer. A palette gives its indices, unless `by_colour`."""
-    return _from_tiff(path) if tiff.is_tiff(path) else _from_pillow(path, by_colour)
+def read_values(path: str) -> tuple[Array, tuple[int, int]]:
+    """With the file's size, as they may be fewer. A palette gives its indices."""
+    return _from_tiff(path) if tiff.is_tiff(path) else _from_pillow(path)
+
+
+def palette_of(path: str) -> Array | None:
+    """The value that each index shows as."""
+    with suppress(OSError, PIL.Image.DecompressionBombError), PIL.Image.open(path) as image:
+        if image.mode == "P":
+            swatch = image.resize((256, 1))
+            swatch.putdata(range(256))
+            return _one_channel(np.asarray(swatch.convert("RGBA")))[0]
+    return None
 
 
 def frame_of(
@@ -82,14 +92,13 @@ def _has_shape(mask: tuple[int, int], slide: tuple[int, ...]) -> bool:
     return abs(mask[0] * slide[1] - mask[1] * slide[0]) <= sum(slide) + 0.005 * mask[0] * slide[1]
 
 
-def _from_pillow(path: str, by_colour: bool) -> tuple[Array, tuple[int, int]]:
+def _from_pillow(path: str) -> tuple[Array, tuple[int, int]]:
     with PIL.Image.open(path, formats=("PNG", "JPEG", "BMP", "GIF")) as image:
         if image.width * image.height > _MOST_PIXELS:
             raise InputError(
                 f"over the limit of {_MOST_PIXELS:,} pixels. Shrink it, or save it as a tiled TIFF"
             )
-        pixels = image.convert("RGBA") if by_colour and image.mode == "P" else image
-        return _one_channel(np.atleast_3d(np.asarray(pixels))), image.size
+        return _one_channel(np.atleast_3d(np.asarray(image))), image.size
 
 
 def _from_tiff(path: str) -> tuple[Array, tuple[int, int]]:

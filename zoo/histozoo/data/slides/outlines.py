@@ -35,8 +35,11 @@ class Outline:
     """Whether the name is shared by a whole layer, so that a title can overrule it."""
 
 
-def read_outlines(path: str, size: tuple[int, int], bounds: Bounds) -> list[Outline]:
-    """Points, lines and rulers have no area, and are left out. `size` and `bounds` are the slide's."""
+def read_outlines(path: str, size: tuple[int, int], bounds: Bounds, tiles: bool = False) -> list[Outline]:
+    """Points, lines and rulers have no area, and are left out. `size` and `bounds` are the slide's.
+
+    QuPath's detections are left out too, but for its classified `tiles` if those are wanted.
+    """
     name = path.lower()
     with naming(path):
         if name.endswith(MASKS):
@@ -45,7 +48,7 @@ def read_outlines(path: str, size: tuple[int, int], bounds: Bounds) -> list[Outl
             found = list(_from_xml(ElementTree.fromstring(_read(path))))
         elif name.endswith((*OUTLINES, ".gz", ".zip")):
             # QuPath counts from the corner of what was scanned, and OpenSlide from the file's.
-            features = _from_geojson(json.loads(_read(path)))
+            features = _from_geojson(json.loads(_read(path)), tiles)
             found = [replace(each, area=affinity.translate(each.area, *bounds[:2])) for each in features]
         else:
             raise InputError("no ASAP or ImageScope XML, GeoJSON or mask. Export it as one of these")
@@ -141,10 +144,10 @@ def _regions(layer: ElementTree.Element) -> Iterator[tuple[Any, ElementTree.Elem
             yield _polygon(points), region
 
 
-def _from_geojson(tree: Any) -> Iterator[Outline]:
+def _from_geojson(tree: Any, tiles: bool) -> Iterator[Outline]:
     if isinstance(tree, list):
         for each in tree:
-            yield from _from_geojson(each)
+            yield from _from_geojson(each, tiles)
     elif not isinstance(tree, dict) or not tree.keys() & {
         "features",
         "geometry",
@@ -153,12 +156,12 @@ def _from_geojson(tree: Any) -> Iterator[Outline]:
     }:
         raise InputError("JSON, but not GeoJSON. Export the objects from QuPath as GeoJSON")
     elif "features" in tree:
-        yield from _from_geojson(tree["features"])
+        yield from _from_geojson(tree["features"], tiles)
     elif geometry := tree.get("geometry", tree):
         about = tree.get("properties") or {}
         kind = about.get("objectType") or about.get("object_type") or tree.get("id")
-        if not _DETECTIONS.fullmatch(str(kind)):
-            own = about.get("classification") or {}
+        own = about.get("classification") or {}
+        if not _DETECTIONS.fullmatch(str(kind)) or (tiles and own and kind in ("tile", "PathTileObject")):
             name = own if isinstance(own, str) else own.get("name") or ": ".join(own.get("names", []))
             parts = shapely.get_parts(shapely.get_parts(shapely.geometry.shape(geometry)))
             area = shapely.union_all([_sound(part) for part in parts if part.geom_type == "Polygon"])
