@@ -12,7 +12,7 @@ import PIL.Image
 from histozoo.api.contracts import Array, Image
 from histozoo.data.images import pixel_digest
 
-VERSION = 1  # raise it when other copies would be found: the findings are cached
+COPIES_VERSION = 1  # raise it when thumbnails or the copies found would differ: both are cached
 THUMBNAIL_PX, _DETAIL_PX = 8, 32
 _LEAST_CONTRAST = 1.0  # grey levels. Below it lies bare glass
 # Correlations. In detail, unrelated tiles of Kather 2016 and PatchCamelyon stay below 0.4.

@@ -5,6 +5,7 @@ import pandas as pd
 
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError, count, some
+from histozoo.data.copies import Copies
 from histozoo.data.images import is_blank
 from histozoo.data.samples import Samples, class_order
 
@@ -22,31 +23,49 @@ def straddling(keys: Array, sides: Array) -> list[object]:
     return list(pairs.loc[pairs["key"].duplicated(), "key"].unique())
 
 
-def check_copies(samples: Samples, pictures: Array, sides: Array, notes: list[str]) -> None:
+def grouping(samples: Samples) -> str | None:
+    """The column that says what to keep whole."""
+    return next((column for column in ("group", "slide") if column in samples.table), None)
+
+
+def word_for(samples: Samples) -> str:
+    """What that column's values are called. Empty if there is none."""
+    column = grouping(samples) or ""
+    return "field" if column == "slide" and samples.are_fields else column
+
+
+def check_copies(samples: Samples, copies: Copies, sides: Array, notes: list[str]) -> None:
+    """Equal pixels are proof, whichever way up, and are refused. Likeness is a judgement, and is noted."""
     names = samples.column("slide" if samples.slides else "id")
 
-    def name_files(picture: object, marks: Array) -> str:
-        one_each = dict(zip(marks[pictures == picture], names[pictures == picture], strict=True))
+    def name_files(rows: Array, marks: Array) -> str:
+        one_each = dict(zip(marks[rows], names[rows], strict=True))
         return " and ".join(f"{name} ({mark})" for mark, name in one_each.items())
 
-    if shared := straddling(pictures, sides):
-        listed = list(
-            dict.fromkeys(name_files(picture, sides) for picture in shared[:: len(shared) // 200 + 1])
-        )
+    if shared := straddling(copies.turned, sides):
+        examples = shared[:: len(shared) // 200 + 1]
+        listed = list(dict.fromkeys(name_files(copies.turned == picture, sides) for picture in examples))
+        turned = ", counting flips and turns" * (len(straddling(copies.exact, sides)) < len(shared))
         raise InputError(
-            f"{samples.source}: the split has {count(len(shared), 'picture')} on both sides. "
+            f"{samples.source}: the split has {count(len(shared), 'picture')} on both sides{turned}. "
             "Keep one copy of each:\n  " + "\n  ".join(listed[:20])
         )
-    if copies := len(pictures) - len(np.unique(pictures)):
-        notes.append(f"Exact copies of other images: {copies:,}. None is parted from its original.")
-    if disputed := straddling(pictures, labels := samples.column("label")):
-        example = name_files(disputed[0], labels)
+    if shared := straddling(copies.near, sides):
+        notes.append(
+            f"The split parts near copies of {count(len(shared), 'picture')}, which flatters the scores: "
+            f"{name_files(copies.near == shared[0], sides)}, for one. histozoo audit shows them."
+        )
+    elif extra := len(sides) - len(np.unique(copies.near)):
+        kind = "Exact copies" if np.array_equal(copies.exact, copies.near) else "Exact or near copies"
+        notes.append(f"{kind} of other images: {extra:,}. None is parted from its original.")
+    known = (labels := samples.column("label")) != ""
+    if disputed := straddling(copies.near[known], labels[known]):
+        example = name_files(known & (copies.near == disputed[0]), labels)
         notes.append(f"Copies disagree on the label of {count(len(disputed), 'picture')}, such as {example}.")
 
 
-def describe_groups(samples: Samples, word: str | None, sides: Array, ignored: bool, notes: list[str]) -> str:
-    """`word` is the column that says what to keep whole."""
-    groups, word = samples.column(word or ""), "field" if word == "slide" and samples.are_fields else word
+def describe_groups(samples: Samples, sides: Array, ignored: bool, notes: list[str]) -> str:
+    groups, word = samples.column(grouping(samples) or ""), word_for(samples)
     if word != "group":
         notes.append(
             f"No groups are known, so {f'{word}s' if word else 'patches'} of one patient may lie on both "

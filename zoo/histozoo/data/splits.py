@@ -11,12 +11,15 @@ from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError, some
 from histozoo.api.records import SplitRule
 from histozoo.data.columns import natural_key
+from histozoo.data.confounds import find_confounds
+from histozoo.data.copies import Copies
 from histozoo.data.files import digest
 from histozoo.data.folds import deal, link
-from histozoo.data.leaks import check_classes, check_copies, describe_groups, number_pictures
+from histozoo.data.leaks import check_classes, check_copies, describe_groups, grouping, number_pictures
 from histozoo.data.samples import Samples, class_order, positions
 
 N_FOLDS = 5
+_MOST_CONFOUNDS = 5  # on a board. An audit lists them all
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,19 @@ class Split:
 
 
 def make_split(
-    samples: Samples, digests: Array, rule: SplitRule = "auto", seed: int = 0, cross_validate: bool = True
+    samples: Samples,
+    copies: Copies | Array,
+    rule: SplitRule = "auto",
+    seed: int = 0,
+    cross_validate: bool = True,
 ) -> Split:
+    """Given pixel digests in place of `copies`, it knows of exact copies only."""
     table, notes = samples.table, list[str]()
-    pictures = number_pictures(samples, digests)
-    grouping = next((column for column in ("group", "slide") if column in table), None)
-    units = pictures
-    if grouping and rule == "auto":
-        units = link(samples.column(grouping), pictures)
+    if not isinstance(copies, Copies):
+        copies = Copies(*[number_pictures(samples, copies)] * 3)
+    units = copies.near
+    if (column := grouping(samples)) and rule == "auto":
+        units = link(samples.column(column), units)
     given = samples.column("split")
     external = given == "external"
     labels = samples.column("label" if samples.classes[1:] else "slide_label")
@@ -91,9 +99,10 @@ def make_split(
                 samples, sides, f"One of {description[0].lower()}{description[1:]}"
             )
 
-    check_copies(samples, pictures, sides, notes)
-    description += "; " + describe_groups(samples, grouping, sides, rule == "random", notes)
+    check_copies(samples, copies, sides, notes)
+    description += "; " + describe_groups(samples, sides, rule == "random", notes)
     check_classes(samples.source, labels, {fold.name: fold.train for fold in folds}, units, notes)
+    notes += [confound.text for confound in find_confounds(samples)[:_MOST_CONFOUNDS]]
     return Split(description, folds, sides, units, notes)
 
 

@@ -3,21 +3,25 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError, some
+from histozoo.data.copies import COPIES_VERSION, THUMBNAIL_PX, Copies, describe, find_copies, thumbnail
 from histozoo.data.images import RULE_VERSION, pixel_digest
+from histozoo.data.leaks import number_pictures
 from histozoo.data.samples import Samples
 from histozoo.data.slides.planes import MOST_DAMAGE, Damaged
 from histozoo.engine import hardware
 from histozoo.engine.store import Store
 from histozoo.engine.work import progress, spread
 
-_RECORD = np.dtype([("digest", "V16"), ("bytes", "i8")])
+_RECORD = np.dtype([("digest", "V16"), ("bytes", "i8"), ("thumbnail", "u1", (THUMBNAIL_PX,) * 2)])
 _CHUNK = 256
 _KEEP_BYTES = 512 << 20
 _SETTLED_NS = 2 * 10**9  # the coarsest file clocks tick every two seconds
@@ -29,6 +33,7 @@ class Scan:
     """Less the patches in a slide's damaged areas."""
     digests: Array
     decoded_bytes: Array
+    thumbnails: Array
     seconds: float
     """From cold, also where an earlier scan was reused."""
     kept: dict[int, Image]
@@ -44,20 +49,49 @@ class Scan:
                 raise InputError(f"{self.name(at)} changed during the run. Run again.")
         return image
 
+    def peek(self, at: int) -> Image:
+        """Leaves a kept image for the extraction."""
+        return image if (image := self.kept.get(at)) is not None else self.samples.image(at)
 
-def scan(samples: Samples) -> Scan:
-    """A file is decoded again only if its path, size, inode or either time stamp has changed."""
+    @cached_property
+    def copies(self) -> Copies:
+        """Searched for once a data set."""
+        key = xxhash.xxh3_128_digest(self.digests.tobytes())
+        name = f"copies in {self.samples.source}"
+        store = Store(["copies", COPIES_VERSION, key.hex()], name, hardware.cpu_summary())
+        if key in store:
+            return Copies(*store.read([key]).values[0])
+        found = find_copies(number_pictures(self.samples, self.digests), self.thumbnails, self._describe)
+        store.add([key], [np.stack(found)], (0, 0))
+        store.flush()
+        return found
+
+    def _describe(self, rows: Array) -> list[Any]:
+        described = []
+        with ThreadPoolExecutor(hardware.cores()) as pool, progress("Comparing", len(rows), "images") as bar:
+            for start in range(0, len(rows), _CHUNK):
+                chunk = rows[start : start + _CHUNK].tolist()
+                described += spread(pool, lambda at: describe(self.peek(at)), chunk)
+                bar.update(len(chunk))
+        return described
+
+
+def scan(samples: Samples, unreadable: dict[str, str] | None = None) -> Scan:
+    """A file is decoded again only if its path, size, inode or either time stamp has changed.
+
+    Given `unreadable`, what would be refused is left out, and entered there by name with its cause.
+    """
     paths = samples.table["path"].tolist()
     where = os.path.commonpath([os.path.dirname(path) for path in set(paths)])
-    store = Store(["scan", RULE_VERSION, where], f"index of {where}", hardware.cpu_summary())
+    store = Store(["scan", RULE_VERSION, COPIES_VERSION, where], f"index of {where}", hardware.cpu_summary())
     keys = _patch_keys(samples) if samples.slides else [_file_key(path) for path in paths]
     known = [at for at, key in enumerate(keys) if key and key in store]
-    records, seconds = np.empty(len(paths), _RECORD), np.zeros(len(paths))
+    records, seconds = np.zeros(len(paths), _RECORD), np.zeros(len(paths))
     if known:
         stored = store.read([keys[at] for at in known])
         records[known], seconds[known] = stored.values, stored.seconds[:, 0]
 
-    todo, faults = np.setdiff1d(np.arange(len(paths)), known), list[str]()
+    todo, faults = np.setdiff1d(np.arange(len(paths)), known), dict[int, str]()
     kept: dict[int, Image] = {}
     room = _KEEP_BYTES
 
@@ -65,13 +99,13 @@ def scan(samples: Samples) -> Scan:
         nonlocal room
         try:
             image = samples.image(at)
-            records[at] = (pixel_digest(image), image.nbytes)
+            records[at] = (pixel_digest(image), image.nbytes, thumbnail(image))
             if (room := room - image.nbytes) >= 0:
                 kept[at] = image
         except Damaged:
-            records[at] = (bytes(16), 0)
+            pass  # its record stays empty
         except InputError as error:
-            faults.append(str(error))
+            faults[at] = str(error)
             keys[at] = b""
 
     with ThreadPoolExecutor(hardware.cores()) as pool, progress("Reading", len(todo), "images") as bar:
@@ -83,16 +117,38 @@ def scan(samples: Samples) -> Scan:
                 store.add([keys[at] for at in settled], records[settled], (seconds[chunk[0]], 0))
             bar.update(len(chunk))
     store.flush()
-    if faults:
-        listed = some(sorted(faults), 20, "\n  ")
+    if faults and (unreadable is None or len(faults) == len(paths)):
+        listed = some(sorted(faults.values()), 20, "\n  ")
         raise InputError(f"Cannot read {len(faults):,} of the images. Mend or remove:\n  {listed}")
     if not (sound := records["bytes"] > 0).all():
-        samples, records, kept = _without_damage(samples, sound), records[sound], {}
-    return Scan(samples, records["digest"], records["bytes"], float(seconds.sum()), kept)
+        if unreadable is None:
+            samples = _without_damage(samples, sound)
+        else:
+            unreadable |= _causes(samples, sound, faults)
+            samples = replace(samples, table=samples.table[sound].reset_index(drop=True))
+        records, kept = records[sound], {}
+    return Scan(
+        samples, records["digest"], records["bytes"], records["thumbnail"], float(seconds.sum()), kept
+    )
+
+
+def _causes(samples: Samples, sound: Array, faults: dict[int, str]) -> dict[str, str]:
+    if samples.slides:
+        lost = _lost(samples, sound)
+        return {
+            slide: f"{number:,} of its patches ({share:.0%}) cannot be decoded"
+            for slide, number, share in lost.itertuples()
+        }
+    ids, paths = samples.column("id"), samples.column("path")
+    return {ids[at]: faults[at].removeprefix(f"{paths[at]}: ") for at in sorted(faults)}
+
+
+def _lost(samples: Samples, sound: Array) -> Any:
+    return samples.table.assign(lost=~sound).groupby("slide")["lost"].agg(["sum", "mean"]).query("sum > 0")
 
 
 def _without_damage(samples: Samples, sound: Array) -> Samples:
-    lost = samples.table.assign(lost=~sound).groupby("slide")["lost"].agg(["sum", "mean"]).query("sum > 0")
+    lost = _lost(samples, sound)
     if len(ruined := lost.index[lost["mean"] > MOST_DAMAGE]):
         raise InputError(f"{samples.source}: most of {some(ruined)} cannot be decoded. Mend or remove it.")
     listed = some(f"{number:,} on {slide}" for slide, number in lost["sum"].items())

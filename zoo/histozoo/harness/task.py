@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -99,7 +100,9 @@ def read_samples(suite: Use[Suite], data: Any, how: Reading, order: Sequence[str
     return replace(samples, ranks=ranks)
 
 
-def _load(suite: Use[Suite], data: Any, how: Reading) -> Samples:
+@contextmanager
+def on_threads(how: Reading) -> Iterator[Reading]:
+    """With the work on slides shared among the cores."""
     with ThreadPoolExecutor(hardware.cores()) as pool:
 
         def each(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -108,13 +111,19 @@ def _load(suite: Use[Suite], data: Any, how: Reading) -> Samples:
                     bar.update()
                     yield result
 
-        how = replace(how, each=each)
-        if isinstance(data, pd.DataFrame):
-            return load_samples(data, how)
-        if not isinstance(data, str | os.PathLike):
-            raise InputError(f"The data must be a path or a DataFrame, not a {type(data).__name__}.")
-        path = Path(data).expanduser()
-        if suite.record.read and path.exists():
+        yield replace(how, each=each)
+
+
+def as_source(data: Any) -> Path | pd.DataFrame:
+    if not isinstance(data, str | os.PathLike | pd.DataFrame):
+        raise InputError(f"The data must be a path or a DataFrame, not a {type(data).__name__}.")
+    return data if isinstance(data, pd.DataFrame) else Path(data).expanduser()
+
+
+def _load(suite: Use[Suite], data: Any, how: Reading) -> Samples:
+    path = as_source(data)
+    with on_threads(how) as how:
+        if isinstance(path, Path) and suite.record.read and path.exists():
             root = path if path.is_dir() else path.parent
             return replace(
                 load_samples(suite.record.read(path, **suite.options), how, root), source=str(path)
