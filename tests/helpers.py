@@ -61,7 +61,8 @@ def split_cohort(root, per_class=24, classes="ab"):
 
 def only_row(board):
     assert not board.failures, board.failures[0].error
-    ((row, result),) = board.results.items()
+    rows = board.results.items()  # but for the colour-only row that stands beside it
+    ((row, result),) = [each for each in rows if len(rows) == 1 or each[1]["recipe"]["backbone"] != "colour"]
     return result, board.predictions(row)
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from histozoo.harness.run import run
     from histozoo.report.audit import Audit
     from histozoo.report.board import Board, leaderboard
+    from histozoo.report.comparison import Comparison, compare
     from histozoo.report.forecast import Forecast
 
 # These libraries report usage unless told otherwise before they are imported.
@@ -39,6 +40,7 @@ __all__ = [
     "Audit",
     "Backbone",
     "Board",
+    "Comparison",
     "Corrector",
     "Embedded",
     "Examples",
@@ -61,6 +63,7 @@ __all__ = [
     "Transform",
     "WeightsError",
     "audit",
+    "compare",
     "embed",
     "hookimpl",
     "leaderboard",
@@ -71,6 +74,7 @@ __all__ = [
 _LAZY = {"run": "harness.run", "Board": "report.board", "leaderboard": "report.board"}
 _LAZY |= {"Forecast": "report.forecast", "embed": "harness.embed", "Embedded": "harness.embed"}
 _LAZY |= {"audit": "harness.audit", "Audit": "report.audit"}
+_LAZY |= {"compare": "report.comparison", "Comparison": "report.comparison"}
 
 
 def __getattr__(name: str) -> Any:

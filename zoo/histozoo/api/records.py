@@ -37,7 +37,15 @@ class Record:
                 )
             if name == "function" and isinstance(value, type):
                 raise TypeError(f"{self.kind} {self.name!r} takes a function of an image, not a class")
-        for name in vars(self).keys() & {"needs", "adds", "untrained", "pretraining", "notes", "options"}:
+        for name in vars(self).keys() & {
+            "needs",
+            "adds",
+            "untrained",
+            "pretraining",
+            "origins",
+            "notes",
+            "options",
+        }:
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, (value,))
 
@@ -193,6 +201,8 @@ class Suite(Record):
     """By level, `patch` or `slide`: how the board tests each row's AUC against a reference row."""
     untrained: Sequence[str] = ()
     """Classes that are scored but never trained on."""
+    origins: Sequence[str] = ()
+    """The public sets that its data comes from, to hold against what backbones were pretrained on."""
     colours: Mapping[str, str] = field(default_factory=dict)
     """By class, a CSS colour for the maps of fields. A mask in these very colours needs no legend."""
     split: SplitRule = "auto"

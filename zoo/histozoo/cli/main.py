@@ -10,6 +10,7 @@ import click
 from histozoo.api.errors import InputError
 from histozoo.cli.audit import audit
 from histozoo.cli.cache import cache
+from histozoo.cli.compare import compare
 from histozoo.cli.demo import demo
 from histozoo.cli.embed import embed
 from histozoo.cli.leaderboard import leaderboard
@@ -44,7 +45,7 @@ def cli() -> None:
     """Benchmark backbones, strategies and heads on labelled histopathology patches and slides."""
 
 
-for command in (demo, run, audit, embed, list_plugins, leaderboard, cache):
+for command in (demo, run, audit, embed, list_plugins, leaderboard, compare, cache):
     cli.add_command(command)
 
 

@@ -62,6 +62,8 @@ def print_board(board: "Board") -> None:
 @click.option(
     "--mask-classes", default="", metavar="1=A,2=B", help="The class of each value in fields' masks."
 )
+@click.option("--data-origin", default="", metavar="A,B", help="The public sets that the data comes from.")
+@click.option("--baseline/--no-baseline", default=True, help="Whether to add the colour-only row.")
 @click.option("--seed", default=0, show_default=True)
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-results", show_default=True)

@@ -13,7 +13,7 @@ from histozoo.data.samples import Samples
 _UNEVEN = 10  # the largest class over the smallest
 _MOST, _LEAST_SAMPLES = 0.6, 10
 _LEAST_GAP = 0.4  # between a source's share of one class and its share of the others
-_CHANCE_GAP = 1.8  # over the root of the class's groups: about 2.5 standard errors
+STANDARD_ERRORS = 2.5  # counted in groups, whose patches are no independent trials
 
 
 class Confound(NamedTuple):
@@ -87,8 +87,9 @@ def _by_site(table: pd.DataFrame) -> list[Confound]:
     for at, label in enumerate(classes if classes[1:].size else []):
         own = labels == at
         guessed = share_of_site(own) > share_of_site(~own)
-        least = np.clip(_CHANCE_GAP / np.sqrt(len(np.unique(groups[own]))), _LEAST_GAP, 0.99)
-        if guessed[own].mean() - guessed[~own].mean() >= least:
+        by_luck = np.clip(wrongly := guessed[~own].mean(), 0.1, 0.9)
+        variance = by_luck * (1 - by_luck) * sum(1 / len(pd.unique(groups[rows])) for rows in (own, ~own))
+        if guessed[own].mean() - wrongly >= max(_LEAST_GAP, STANDARD_ERRORS * np.sqrt(variance)):
             there = np.isin(sites, usual := np.unique(sites[guessed & own]))
             text = (
                 f"Site alone predicts class {label!r}: {there[own].mean():.0%} of it comes from "

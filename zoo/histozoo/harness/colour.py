@@ -7,7 +7,7 @@ import numpy as np
 
 from histozoo.api.contracts import Array
 from histozoo.api.records import Backbone
-from histozoo.data.confounds import labelled
+from histozoo.data.confounds import STANDARD_ERRORS, labelled
 from histozoo.data.folds import deal, link
 from histozoo.data.samples import class_order, positions
 from histozoo.data.splits import N_FOLDS
@@ -17,7 +17,6 @@ from histozoo.harness.registry import load_plugins
 from histozoo.report.audit import Case, Finding
 
 _MOST_SAMPLES, _LEAST_EACH = 4000, 20
-_STANDARD_ERRORS = 2.5
 
 
 def of_colour(scan: Scan, facts: list[str]) -> list[Finding]:
@@ -41,7 +40,7 @@ def of_colour(scan: Scan, facts: list[str]) -> list[Finding]:
     chance, cells = 1 / len(classes), len(table.drop_duplicates(["unit", "label"]))
     how = "with groups kept whole" if "group" in table else "on random folds"
     score = f"balanced accuracy {recalls.mean():.2f} {how}, where chance is {chance:.2f}"
-    luck = _STANDARD_ERRORS * np.sqrt(chance * (1 - chance) / cells)
+    luck = STANDARD_ERRORS * np.sqrt(chance * (1 - chance) / cells)
     if recalls.mean() - chance < max((1 - chance) / 2, luck):
         facts.append(f"Colour alone has {score}.")
         return []

@@ -80,8 +80,9 @@ class Sources:
         about: dict[str, Any] = {
             "name": record.name,
             "licence": record.licence,
-            "pretraining": list(record.pretraining),
+            "pretraining": [] if "weights" in use.options else list(record.pretraining),
         }
+        about |= {"is_local": True} if not use.entry and Path(record.name).expanduser().is_dir() else {}
         identity: Any = use.identity
         blueprint, open_runner = None, lambda: _function_runner(use)
         if not record.function:

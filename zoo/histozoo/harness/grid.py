@@ -7,7 +7,7 @@ from typing import Any
 
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.recipe import Recipe, Step, parse, shorthand
-from histozoo.api.records import Aggregator, Suite
+from histozoo.api.records import Aggregator, Backbone, Suite
 from histozoo.harness.registry import Registry
 from histozoo.harness.resolve import combines, lacks_network, with_defaults
 
@@ -64,6 +64,19 @@ def grid(
 def with_options(recipe: Recipe, suite: Suite, options: Sequence[str], typed: Collection[str] = ()) -> Recipe:
     given, usual = ([_option(text) for text in texts] for texts in (options, suite.options))
     return recipe.mapped(lambda text: _with_options(_with_options(text, given, text in typed), usual, True))
+
+
+def baselines(recipes: Sequence[Recipe], registry: Registry) -> list[Recipe]:
+    """Each baseline backbone alone, for each level at which these recipes are scored without it."""
+    found = []
+    for name in (each.record.name for each in registry.of_kind(Backbone) if vars(each.record)["baseline"]):
+        for by_slide in dict.fromkeys(bool(recipe.aggregator) for recipe in recipes):
+            own = [recipe for recipe in recipes if bool(recipe.aggregator) == by_slide]
+            if not any(
+                [step.name for step in parse(each.backbone)] == [name] and not each.transform for each in own
+            ):
+                found.append(with_defaults(Recipe(name, aggregator=own[0].aggregator), registry))
+    return found
 
 
 def sets_options(options: Sequence[str], part: str) -> bool:

@@ -8,22 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 
 from histozoo.api.contracts import Array
-from histozoo.api.errors import describe
+from histozoo.api.errors import count, describe
 from histozoo.data.files import flat_name, write_bytes, write_text
-from histozoo.data.samples import Samples
+from histozoo.data.samples import Samples, positions
 from histozoo.data.splits import Fold
 from histozoo.harness.chain import spaced
 from histozoo.harness.fitter import Fitter
 from histozoo.harness.plan import Row
-from histozoo.report.gallery import COLOUR_MAPS, EXPLAINED, FOLDER, HEAT_MAPS, PREVIEWS
+from histozoo.report.gallery import COLOUR_MAPS, EXPLAINED, FOLDER, HEAT_MAPS, MISTAKES, PREVIEWS
 from histozoo.report.maps import panels
+from histozoo.report.predictions import class_columns
 
 if TYPE_CHECKING:
     from histozoo.harness.cell import Outcome
 
-_SHOWN = 8
+_SHOWN, _MISTAKES = 8, 12
 
 
 def explanations(model: Any, fitter: Fitter, fold: Fold, chances: Array) -> bytes | None:
@@ -59,6 +61,8 @@ def write_pictures(row: Row, outcome: Outcome, explained: bytes | None, folder: 
     if explained:
         write_bytes(folder / FOLDER / EXPLAINED, explained)
     samples = row.task.samples
+    if outcome.patches and row.portion.is_whole:
+        _write_mistakes(row, _first_draw(outcome.patches), folder / FOLDER)
     if outcome.maps or (samples.slides and not samples.are_fields and (outcome.patches or outcome.attention)):
         try:
             (_write_colour_maps if outcome.maps else _write_heat_maps)(row, outcome, folder / FOLDER)
@@ -70,6 +74,33 @@ def write_pictures(row: Row, outcome: Outcome, explained: bytes | None, folder: 
 
 def _mark(row: Row) -> str:
     return ". Synthetic." if row.task.synthetic else "."
+
+
+def _write_mistakes(row: Row, patches: pd.DataFrame, folder: Path) -> None:
+    """The most confident are often wrong labels."""
+    from histozoo.data.slides.pictures import sheet
+
+    wrong, samples = (
+        patches[(patches["label"] != "") & (patches["label"] != patches["predicted"])],
+        row.task.samples,
+    )
+    if len(wrong):
+        columns = class_columns(wrong)
+        chances = wrong[list(columns.values())].to_numpy()[
+            np.arange(len(wrong)), positions(wrong["predicted"].to_numpy(), list(columns))
+        ]
+        worst = wrong.assign(chance=chances).nlargest(_MISTAKES, "chance")
+        pictures = [
+            (
+                PIL.Image.fromarray(samples.image(at)),
+                f"{line.id}\n{line.label}, taken for {line.predicted} ({line.chance:.2f})",
+            )
+            for at, line in zip(
+                positions(worst["id"].to_numpy(), samples.table["id"]), worst.itertuples(), strict=True
+            )
+        ]
+        legend = f"The most confident of {count(len(wrong), 'mistake')}{_mark(row)}"
+        write_bytes(folder / MISTAKES, sheet(pictures, legend, key={}))
 
 
 def _write_colour_maps(row: Row, outcome: Outcome, folder: Path) -> None:

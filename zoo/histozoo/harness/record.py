@@ -10,12 +10,11 @@ from typing import Any
 import pandas as pd
 
 from histozoo.engine import hardware
+from histozoo.harness.arguments import listed
 from histozoo.harness.cell import Outcome
 from histozoo.harness.plan import Row
-from histozoo.harness.task import Task
-from histozoo.report.predictions import class_columns
+from histozoo.report.evidence import score_table
 from histozoo.report.results import save_result
-from histozoo.scoring.metrics import changes, class_mean, over_draws, score
 
 _LIBRARIES = (
     "histozoo",
@@ -39,10 +38,11 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         level: pd.concat(each).sort_values("id", kind="stable") for level, each in parts.items() if each
     }
     untrained = [name for name in samples.classes if name not in task.trained]
+    origins = [*task.suite.record.origins, *listed(task.settings["data_origin"])]
     notes, asked = list(task.suite.record.notes), task.settings["split"]
     if task.settings["protocol"] != "default" and asked not in (None, task.suite.record.split):
         notes.append(f"Here --split {asked} replaces the protocol's own split.")
-    result = {
+    result: dict[str, Any] = {
         "row": row.id,
         "suite": task.settings["suite"],
         "protocol": task.settings["protocol"],
@@ -63,6 +63,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             **({"scale": samples.ranks} if samples.ranks else {}),
             **({"tiling": vars(samples.tiling)} if samples.tiling else {}),
             **({"untrained": untrained} if untrained else {}),
+            **({"origins": origins} if origins else {}),
             "backgrounds": samples.backgrounds,
             "notes": samples.notes,
         },
@@ -72,7 +73,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             "groups": task.group_word,
             "notes": task.split.notes,
         },
-        "scores": {level: _scores(table, task, level) for level, table in tables.items()},
+        "scores": {},
         "seconds": {
             phase: round(seconds, 4)
             for phase, seconds in outcome.seconds.items()
@@ -91,6 +92,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": _command(row),
     }
+    result["scores"] = {level: score_table(table, result["data"], level) for level, table in tables.items()}
     if outcome.maps:
         result["maps"] = outcome.maps
     if row.start:
@@ -102,26 +104,6 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     if published := task.suite.record.published:
         result["published"] = vars(published)
     save_result(out, result, tables)
-
-
-def _scores(table: pd.DataFrame, task: Task, level: str) -> dict[str, Any]:
-    columns, ranks, background = class_columns(table), task.samples.ranks, task.samples.backgrounds[level]
-
-    def of_draw(part: pd.DataFrame) -> dict[str, Any]:
-        labels, predicted = part["label"].to_numpy(), part["predicted"].to_numpy()
-        scores = score(
-            labels, predicted, part[list(columns.values())].to_numpy(), list(columns), ranks, background
-        )
-        if level == "patch" and task.trained != task.samples.classes:
-            scores["macro_f1_trained"] = class_mean(scores["per_class"], "f1", task.trained)
-        return scores | (
-            changes(labels, part["uncorrected"].to_numpy(), predicted) if "uncorrected" in part else {}
-        )
-
-    return {
-        split: over_draws([of_draw(own) for _, own in part.groupby("draw")])
-        for split, part in table[table["label"] != ""].groupby("split")
-    }
 
 
 def _filled(tree: dict[str, Any]) -> dict[str, Any]:

@@ -42,6 +42,7 @@ class Request:
     options: Sequence[str]
     shares: tuple[list[float], list[int]]
     """Fractions, and counts of groups."""
+    baseline: bool
     settings: dict[str, Any]
     """As the command line would take them."""
     out: Path

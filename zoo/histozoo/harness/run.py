@@ -14,12 +14,14 @@ from histozoo.api.errors import InputError, count
 from histozoo.api.recipe import Recipe
 from histozoo.api.records import Device, Precision, Preset, SplitRule, Suite
 from histozoo.api.tiling import TissueRule
+from histozoo.data.portions import Portion
 from histozoo.data.samples import Samples
 from histozoo.data.splits import make_split
 from histozoo.engine.scan import scan
 from histozoo.harness import arguments
 from histozoo.harness.arguments import Names, Numbers, listed, texts
 from histozoo.harness.correction import obstacle
+from histozoo.harness.grid import baselines
 from histozoo.harness.pictures import write_previews
 from histozoo.harness.plan import Row, check_recipe, check_slides_are_whole, check_values
 from histozoo.harness.pretraining import PRETRAINING, plan_starts, resolve_with, runnable, with_starts
@@ -62,6 +64,8 @@ def run(
     tissue: TissueRule | None = None,
     outlines: Names = (),
     mask_classes: Names | Mapping[Any, str] = (),
+    data_origin: Names = (),
+    baseline: bool = True,
     seed: int = 0,
     precision: Precision = "auto",
     device: Device = "auto",
@@ -88,7 +92,7 @@ def run(
     settings |= {"group_from": getattr(group_from, "pattern", group_from), "draws": draws}
     settings |= {"mpp": mpp, "patch_px": patch_px, "stride_px": stride_px, "slide_mpp": slide_mpp}
     settings |= {"tissue": tissue, "outlines": ",".join(listed(outlines))}
-    settings |= {"mask_classes": arguments.pairs(mask_classes)}
+    settings |= {"mask_classes": arguments.pairs(mask_classes), "data_origin": ",".join(listed(data_origin))}
     settings |= {"seed": int(seed), "device": device, "precision": precision}
     parts = {"backbone": backbone, "transform": transform, "strategy": strategy, "head": head}
     parts |= {"corrector": corrector, "aggregator": aggregator}
@@ -102,6 +106,7 @@ def run(
         flags={part: texts(names) for part, names in parts.items()},
         options=texts(option),
         shares=arguments.read_shares(fractions, train_groups),
+        baseline=baseline,
         settings=settings,
         out=Path(out).expanduser(),
     )
@@ -121,7 +126,7 @@ def _execute(request: Request) -> Board:
     execute_rows(_distinct(starts), out / PRETRAINING, failures)
     rows = plan_rows(task, *with_starts(recipes, starts, request, failures), portions, failures)
     try:
-        execute_rows(rows, out, failures)
+        execute_rows(_baselines(request, task, rows, portions, failures) + rows, out, failures)
     finally:
         board = replace(read_board([out]), failures=failures)
         if board.results:
@@ -135,12 +140,26 @@ def _forecast(request: Request) -> Forecast:
     with TemporaryDirectory() as folder:
         task, recipes = _task(request, request.read(scratch := Path(folder)))
         starts = plan_starts(request, task, recipes, scratch, failures)
-        rows = plan_rows(task, *with_starts(recipes, starts, request, None), request.portions(task), failures)
+        portions = request.portions(task)
+        rows = plan_rows(task, *with_starts(recipes, starts, request, None), portions, failures)
+        rows += _baselines(request, task, rows, portions, failures)
         costs = forecast_rows(_distinct(starts), request.out / PRETRAINING, scratch, failures)
         first = [f"The first {count(len(costs), 'row')} below: the in-domain start."] * bool(costs)
         costs += forecast_rows(rows, request.out, scratch, failures)
     report_failures(failures, bool(costs))
     return Forecast(task.facts + first, costs, failures)
+
+
+def _baselines(
+    request: Request, task: Task, rows: Sequence[Row], portions: Sequence[Portion], failures: list[Failure]
+) -> list[Row]:
+    """For each table that lacks one. By slide, it takes the first aggregator of the run."""
+    rows = sorted(rows, key=lambda row: row.listed)
+    recipes = baselines([row.recipe.recipe for row in rows], request.registry) if request.baseline else []
+    resolved = [resolve_with(request.with_options(recipe), request.registry) for recipe in recipes]
+    return [
+        replace(row, listed=rows[-1].listed + 1) for row in plan_rows(task, resolved, {}, portions, failures)
+    ]
 
 
 def _distinct(starts: Mapping[Recipe, Row]) -> list[Row]:

@@ -12,14 +12,15 @@ import pandas as pd
 
 from histozoo.api.errors import InputError, describe, suggest
 from histozoo.api.recipe import Recipe
-from histozoo.data.files import write_text
-from histozoo.report.gallery import find_pictures
-from histozoo.report.page import page
+from histozoo.data.files import write_bytes
+from histozoo.report.gallery import find_pictures, share_pictures
+from histozoo.report.overall import Overall, overall
 from histozoo.report.predictions import read_predictions
+from histozoo.report.private import without_paths
 from histozoo.report.results import PREDICTIONS, Result, find_results, read_result
 from histozoo.report.sections import Section, sections
-from histozoo.report.spreadsheet import write_csv
-from histozoo.report.text import markdown, terminal
+from histozoo.report.site import write_site
+from histozoo.report.text import terminal
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,24 @@ class Board:
     """Rows that failed in the run that returned this board."""
     page: Path | None = None
     gallery: Path | None = None
-    """The page of heat maps, Grad-CAM and tissue previews, where there are any."""
+    """The page of mistakes, heat maps, Grad-CAM and tissue previews, where there are any."""
 
     @cached_property
     def _sections(self) -> list[Section]:
         return sections(self.results.values(), self.folders)
 
+    @cached_property
+    def _overall(self) -> Overall | None:
+        return overall(self._sections)
+
     def to_pandas(self) -> pd.DataFrame:
         """What leaderboard.csv holds. Comparable rows stand together, best first."""
-        return pd.DataFrame([line for section in self._sections for line in section.lines])
+        table = pd.DataFrame([line for section in self._sections for line in section.lines])
+        return (
+            table.assign(mean_rank=table["row"].map(ranks))
+            if (ranks := self._overall and self._overall.by_row)
+            else table
+        )
 
     def predictions(self, row: str, level: str | None = None) -> pd.DataFrame:
         """By `patch` or by `slide`; by default, the level that the row is ranked at."""
@@ -64,22 +74,17 @@ class Board:
         return read_predictions(self.folders[row] / PREDICTIONS[level])
 
     def write(self, out: str | os.PathLike[str]) -> Board:
-        """leaderboard.csv, .md and .html."""
-        out = Path(out)
+        """The tables, pages and figures."""
+        out, unfinished = Path(out), list(dict.fromkeys(map(str, self.failures)))
         pictures = find_pictures(out, self.folders)
         board = replace(
             self, page=out / "leaderboard.html", gallery=out / "pictures.html" if pictures else None
         )
-        tables, unfinished = board._sections, list(dict.fromkeys(map(str, self.failures)))
-        write_csv(out / "leaderboard.csv", board.to_pandas())
-        write_text(out / "leaderboard.md", markdown(tables, unfinished))
-        write_text(out / "leaderboard.html", page("board", tables, unfinished=unfinished))
-        if board.gallery:
-            write_text(board.gallery, page("pictures", tables, pictures=pictures))
+        write_site(out, board._sections, board._overall, board.to_pandas(), unfinished, pictures)
         return board
 
     def __repr__(self) -> str:
-        return terminal(self._sections) or "No row has finished."
+        return terminal(self._sections, self._overall) or "No row has finished."
 
 
 def read_board(folders: Iterable[Path]) -> Board:
@@ -87,8 +92,16 @@ def read_board(folders: Iterable[Path]) -> Board:
     return Board({result["row"]: result for _, result in found}, {result["row"]: at for at, result in found})
 
 
-def leaderboard(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Board:
-    """One board from the results in these folders. It is written only if `out` is given."""
+def leaderboard(
+    *folders: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    with_pictures: bool = False,
+    with_paths: bool = False,
+) -> Board:
+    """One board from the results in these folders, each checked against its predictions.
+
+    It is written only if `out` is given. Anywhere but beside its results, that is a site to publish.
+    """
     paths = [Path(folder).expanduser() for folder in folders]
     for path in paths:
         if not any(find_results(path)):
@@ -96,4 +109,18 @@ def leaderboard(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | 
                 f"{path}: holds no results. Pass the --out folder of a run, not of a merged board."
             )
     board = read_board(paths)
-    return board.write(out) if out and board.results else board
+    if not (out and board.results):
+        _ = board._sections
+        return board
+    out = Path(out).expanduser()
+    if (
+        any(out.resolve() in folder.resolve().parents for folder in board.folders.values())
+        and (out / "results").exists()
+    ):
+        return board.write(out)
+    if not with_paths:
+        board = replace(board, results={row: without_paths(result) for row, result in board.results.items()})
+    share_pictures(out, board.folders, with_pictures)
+    board = board.write(out)
+    write_bytes(out / "index.html", (out / "leaderboard.html").read_bytes())
+    return board

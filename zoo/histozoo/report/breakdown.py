@@ -1,10 +1,11 @@
-"""Two more views of a table's rows: each recipe across its corrections, and F1 by class."""
+"""More views of a table's rows: each recipe across its corrections, F1 by class, and scores by site."""
 
 from collections.abc import Sequence
 
 from histozoo.api.recipe import PARTS
 from histozoo.data.columns import natural_key
 from histozoo.data.files import digest
+from histozoo.report.lines import site_scores
 from histozoo.report.results import Result
 from histozoo.report.tables import Footnotes, Table, show
 
@@ -42,6 +43,17 @@ def corrections(recipes: dict[str, dict[str, Result]], title: str) -> Table | No
     cells = [[recipe, *(cell(own.get(name)) for name in names)] for recipe, own in recipes.items()]
     header = [f"{title} (+mended -broken)", *(name or "uncorrected" for name in names)]
     return Table(header, cells, [False] * len(header), [])
+
+
+def by_site(named: Sequence[tuple[str, Result]], title: str) -> Table | None:
+    """Of the rows with most data. With many sites, each row's page has them."""
+    rows = [
+        (name, site_scores(result)) for name, result in named if result["fraction"] == named[0][1]["fraction"]
+    ]
+    if not 1 < len(sites := sorted({site for _, own in rows for site in own}, key=natural_key)) <= 12:
+        return None
+    cells = [[name, *(show(own.get(site)) for site in sites)] for name, own in rows]
+    return Table([f"{title} by site", *sites], cells, [False] + [True] * len(sites), [])
 
 
 def f1_by_class(recipes: dict[str, dict[str, Result]]) -> Table | None:

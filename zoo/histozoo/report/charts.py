@@ -2,30 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import floor, log, log10
+from math import ceil, floor, log, log10
 
 import numpy as np
 
 from histozoo.report.efficiency import Curves
-from histozoo.report.lines import scored
+from histozoo.report.lines import METRICS, ORDINAL, scored
 from histozoo.report.results import Result, trainings
 from histozoo.report.sections import Section
 from histozoo.report.tables import percent
+from histozoo.report.tradeoff import pareto, round_ticks
 
 WIDTH = 300
 _QUANTITIES = {"loss": "Loss", "balanced_accuracy": "Balanced accuracy"}
-_MOST_LINES = 7  # the page has this many colours
+# On light paper and on dark.
+COLOURS = (
+    ("#8546b3", "#c59be8"),
+    ("#c25e00", "#f0a050"),
+    ("#00805d", "#3fd0a0"),
+    ("#0072b2", "#56b4e9"),
+    ("#c2185b", "#f78fb3"),
+    ("#857a00", "#e0d442"),
+    ("#444444", "#dddddd"),
+)
+_MOST_LINES = len(COLOURS)
 Point = tuple[float, float]
 Ticks = list[tuple[float, str]]
 
 
 @dataclass(frozen=True)
 class Line:
-    colour: int
+    colour: int | str
+    """A place in `COLOURS`, or else `faint`."""
     points: Sequence[Point]
     dots: Sequence[Point] = ()
     bars: Sequence[tuple[float, float, float]] = ()
     """Each an x, and the y of its two ends."""
+    names: Sequence[str] = ()
+    """Of the dots."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,73 @@ class Chart:
     lines: list[Line] = field(default_factory=list)
     legend: list[str] = field(default_factory=list)
     """By colour."""
+    symbol: str = "━"
+
+
+def figures(section: Section) -> dict[str, list[Chart]]:
+    """By the name of their files."""
+    found = {"time": [cost_charts(section)], "data": efficiency_charts(section), "roc": roc_charts(section)}
+    return {name: [chart for row in rows for chart in row] for name, rows in found.items()}
+
+
+def cost_charts(section: Section) -> list[Chart]:
+    """Score against seconds with the most training data, apart for each kind of hardware."""
+    machines: dict[str, dict[str, Point]] = {}
+    for (name, _), line in zip(section.named, section.lines, strict=True):
+        if line["fraction"] == section.lines[0]["fraction"] and line.get(section.metric) is not None:
+            machines.setdefault(line["hardware"], {}).setdefault(
+                name, (max(line["seconds"], 0.01), line[section.metric])
+            )
+    return [
+        _cost((METRICS | ORDINAL)[section.metric], machine, own)
+        for machine, own in machines.items()
+        if len(own) > 1
+    ]
+
+
+def _cost(title: str, machine: str, rows: dict[str, Point]) -> Chart:
+    names, points = list(rows), list(rows.values())
+    quickest, slowest = floor(log10(min(points)[0])), ceil(log10(max(points)[0]) + 1e-9)
+    ticks = round_ticks([score for _, score in points])
+
+    def place(seconds: float, score: float) -> Point:
+        x, y = (log10(seconds) - quickest) / (slowest - quickest), (score - ticks[0]) / (ticks[-1] - ticks[0])
+        return round(WIDTH * x, 1), round(190 * (1 - y), 1)
+
+    dots, front = [place(*point) for point in points], pareto(points)
+    corners = [
+        corner
+        for at, after in zip(front, [*front[1:], front[-1]], strict=True)
+        for corner in (dots[at], (dots[after][0], dots[at][1]))
+    ]
+    lines = [Line("faint", corners, dots, names=names)]
+    lines += [
+        Line(colour % _MOST_LINES, [], [dots[at]], names=[names[at]]) for colour, at in enumerate(front[::-1])
+    ]
+    seconds = [
+        factor * 10.0**power
+        for power in range(quickest, slowest + 1)
+        for factor in (1, 3)[: 1 + (slowest - quickest < 4)]
+    ]
+    x_ticks = [(place(each, 0)[0], f"{each:g}") for each in seconds if each <= 10.0**slowest]
+    y_ticks = [(place(1, tick)[1], f"{tick:g}") for tick in ticks]
+    legend = [names[at] for at in front[::-1]]
+    return Chart(
+        f"{title}, with the Pareto front", f"seconds on {machine}", 190, x_ticks, y_ticks, lines, legend, "●"
+    )
+
+
+def curves_of(scores: Result) -> list[Chart]:
+    """For one level and split of one row."""
+    cases, sure, right = np.array(scores["reliability"])
+    full = cases >= max(1, cases.sum() / 200)
+    dots = [
+        (round(WIDTH * x, 1), round(240 * (1 - y), 1))
+        for x, y in zip(sure[full] / cases[full], right[full] / cases[full], strict=True)
+    ]
+    lines = [Line("faint", [(0, 240), (WIDTH, 0)]), Line(0, dots, dots)]
+    charts = [Chart("Calibration: the share that is right", "confidence", 240, *_unit_ticks(), lines)]
+    return [_roc("ROC: sensitivity", {"AUC": scores})] * bool(scores.get("roc")) + charts
 
 
 def training_charts(result: Result) -> list[Chart]:
@@ -65,7 +146,9 @@ def _training(runs: list[Result], quantity: str, title: str) -> Chart:
         path = [*points.values(), [*points.values()][-1]]
         lines.append(Line(colour, path, [points[run["best_epoch"]]] * colour))
     x_ticks, y_ticks = [(place(x, 0)[0], f"{x:g}") for x in across], [(place(0, y)[1], f"{y:g}") for y in up]
-    legend = ["training", "validation; the dot is the epoch kept"][: 1 + max(line.colour for line in lines)]
+    legend = ["training", "validation; the dot is the epoch kept"][
+        : 1 + max(colour for _, colour, _ in series)
+    ]
     return Chart(title, "epoch", 130, x_ticks, y_ticks, lines, legend)
 
 
@@ -132,7 +215,7 @@ def _efficiency(curves: Curves, names: Sequence[str]) -> Chart:
 
 def _roc(title: str, scores: dict[str, Result]) -> Chart:
     """`scores` has one level's and split's scores for each name."""
-    shares, lines = np.linspace(0, 1, 6), []
+    lines = []
     for colour, own in enumerate(scores.values()):
         if curve := own.get("roc"):
             xs = np.linspace(0, WIDTH, len(curve)).tolist()
@@ -142,12 +225,15 @@ def _roc(title: str, scores: dict[str, Result]) -> Chart:
                     [(0, 240), *((x, round(240 * (1 - y), 1)) for x, y in zip(xs, curve, strict=True))],
                 )
             )
-    x_ticks, y_ticks = (
-        [(WIDTH * at, f"{at:g}") for at in shares],
-        [(240 * (1 - at), f"{at:g}") for at in shares],
-    )
     legend = [f"{own['auc']:.3f}  {name}" if own.get("roc") else "" for name, own in scores.items()]
-    return Chart(title, "1 - specificity", 240, x_ticks, y_ticks, lines, legend)
+    return Chart(title, "1 - specificity", 240, *_unit_ticks(), lines, legend)
+
+
+def _unit_ticks() -> tuple[Ticks, Ticks]:
+    shares = np.linspace(0, 1, 6).tolist()
+    return [(round(WIDTH * at), f"{at:g}") for at in shares], [
+        (round(240 * (1 - at)), f"{at:g}") for at in shares
+    ]
 
 
 def _families(named: list[tuple[str, Result]]) -> list[list[str]]:

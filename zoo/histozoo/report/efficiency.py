@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import stdev
 
+from histozoo.report.evidence import Where
 from histozoo.report.results import Result
-from histozoo.report.significance import Tested, Where
+from histozoo.report.significance import Tested
 from histozoo.report.tables import Table, percent, show
 
 

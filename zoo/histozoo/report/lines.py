@@ -32,10 +32,15 @@ def flat(result: Result, tested: Tested | None = None) -> dict[str, Any]:
             line[f"n_{prefix[:-1] or 'test'}"] = scores.get("n", 0)
             line |= {prefix + name: scores.get(name) for name in METRICS}
             line |= {prefix + name: scores[name] for name in ORDINAL | BINARY | OTHERS if name in scores}
+            for name, bounds in scores.get("intervals", {}).items():
+                line |= dict(zip((f"{prefix}{name}_low", f"{prefix}{name}_high"), bounds or (), strict=False))
             if (spread := scatter(scores, result["metric"])) is not None:
                 line[f"{prefix}{result['metric']}_sd"] = spread
             if tested and (level, split) in tested.p:
                 line[f"{prefix}p_value"] = tested.p[level, split]
+    if len(sites := site_scores(result)) > 1:
+        worst = min(sites, key=sites.__getitem__)
+        line |= {"worst_site": worst, "worst_site_score": sites[worst]}
     line |= {"against": tested.against if tested.p else ""} if tested else {}
     line["seconds"] = round(sum(result["seconds"].values()), 3)
     line["fit_seconds"] = round(result["seconds"].get("fit", 0), 3)
@@ -43,6 +48,16 @@ def flat(result: Result, tested: Tested | None = None) -> dict[str, Any]:
     line |= {"data": result["data"]["name"], "synthetic": result["data"]["synthetic"]}
     line |= {"split": result["split"]["description"], "table": table_id(result)}
     return line | {"hardware": machine(result), "finished": result["finished"]}
+
+
+def site_scores(result: Result) -> dict[str, float]:
+    """By the score that ranks the rows, in the test and the external data."""
+    by_split = result["scores"][result["level"]]
+    own, away = (by_split.get(split, {}).get("sites", {}) for split in ("test", "external"))
+    sites = own | {f"{site} (external)" if site in own else site: scores for site, scores in away.items()}
+    return {
+        site: score for site, scores in sites.items() if (score := scores.get(result["metric"])) is not None
+    }
 
 
 def table_id(result: Result) -> str:

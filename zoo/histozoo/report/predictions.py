@@ -36,7 +36,12 @@ def class_columns(table: pd.DataFrame) -> dict[str, str]:
 
 
 def read_predictions(path: Path) -> pd.DataFrame:
-    table = read_csv(path)
-    for column in [*class_columns(table).values(), *table.columns.intersection(["x", "y"])]:
-        table[column] = [float(cell or "nan") for cell in table[column]]
-    return table.astype({"draw": int})
+    """In the order of the ids, as it was written, even if a spreadsheet has sorted it since."""
+
+    def type_of(name: str) -> str:
+        return "int64" if name == "draw" else "float64" if name[:2] == "p_" or name in ("x", "y") else ""
+
+    table = read_csv(path, type_of)
+    return (
+        table if table["id"].is_monotonic_increasing else table.sort_values(["id", "draw"], ignore_index=True)
+    )

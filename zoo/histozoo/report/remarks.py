@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from histozoo.api.errors import some
+from histozoo.api.errors import count, some
 from histozoo.data.files import digest
 from histozoo.report.efficiency import Curves, has_draws
 from histozoo.report.results import Result
@@ -53,6 +54,73 @@ def on_errors(results: Sequence[Result], efficiency: Sequence[Curves]) -> list[s
     elif any(point.error for each in efficiency for own in each.points.values() for point in own):
         legend.append("± is one standard error, from the test cases.")
     return legend
+
+
+def is_leaky(result: Result) -> bool:
+    """Whether its split has some group on both sides."""
+    return result["split"]["description"].endswith((" ignored", " on both sides"))
+
+
+def on_leak(own: Sequence[Result], everyone: Sequence[Result]) -> list[str]:
+    """What a leaky split adds, where the board has the same recipes on a sound one. `own` is one table."""
+
+    def key(result: Result) -> str:
+        same = [result[name] for name in ("suite", "protocol", "level", "recipe", "fraction")]
+        return digest([same, result["data"]["fingerprint"]])
+
+    def score(result: Result) -> float | None:
+        return result["scores"][result["level"]].get("test", {}).get(result["metric"])
+
+    sound = {key(result): score(result) for result in everyone if not is_leaky(result)}
+    pairs = [
+        (high, low) for each in own if (high := score(each)) and (low := sound.get(key(each))) is not None
+    ]
+    if not (pairs and is_leaky(own[0])):
+        return []
+    gap = sum(high - low for high, low in pairs) / len(pairs)
+    way, (high, low) = "lower" if gap >= 0 else "higher", pairs[0]
+    return [
+        f"With each group kept whole, the same recipes score {abs(gap):.3f} {way} on average. "
+        f"The best of them here goes from {high:.3f} to {low:.3f}."
+    ]
+
+
+def left_out(result: Result) -> str:
+    by_split = result["scores"][result["level"]]
+    number, unit = next(
+        (own["left_out"] for split, own in sorted(by_split.items(), reverse=True) if "left_out" in own),
+        (0, "case"),
+    )
+    return f"leaving out each of {count(number, unit, 'patches' * (unit == 'patch'))} in turn"
+
+
+def on_uncertainty(results: Sequence[Result], lines: Sequence[Mapping[str, Any]]) -> list[str]:
+    if not any(f"{results[0]['metric']}_low" in line for line in lines):
+        return ["There are too few groups, or too few with each class, for intervals and tests."]
+    legend = [f"Intervals come from {left_out(results[0])}."]
+    if any("p_vs_best" in line for line in lines):
+        legend.append(
+            '"Unclear" rows cannot be told from the best: their paired test gives p of 0.05 or more, once '
+            "corrected for all pairs of rows. With few groups, even a wide gap can be unclear."
+        )
+    return legend
+
+
+def on_overlap(named: Sequence[tuple[str, Result]], lines: Sequence[Mapping[str, Any]]) -> list[str]:
+    kinds: dict[str, list[str]] = {}
+    for (_, result), line in zip(named, lines, strict=True):
+        kinds.setdefault(line["pretraining_overlap"], []).append(
+            result["recipe"]["backbone"].partition(":")[0]
+        )
+    if set(kinds) == {"unseen"}:
+        return ["By what is declared, no backbone was pretrained on this data."]
+    words = {
+        "seen": "Pretrained on this data's source, which flatters it",
+        "unknown": "Not known whether pretrained on this data",
+    }
+    return [
+        f"{text}: {some(dict.fromkeys(kinds[kind]), 8)}." for kind, text in words.items() if kind in kinds
+    ]
 
 
 def on_correction(results: Sequence[Result]) -> list[str]:

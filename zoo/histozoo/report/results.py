@@ -1,6 +1,7 @@
 """A row on disk: `results/<row id>/`. result.json is written last, and marks the row as finished."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,8 @@ def read_result(path: Path) -> Result:
             )
         if missing := sorted(_REQUIRED - result.keys()):
             raise KeyError(missing[0])
+        if not re.fullmatch(r"\w{1,64}", result["row"], re.ASCII):  # it names the row's page
+            raise ValueError("its row id is no plain word")
     except InputError:
         raise
     except (ValueError, KeyError, TypeError) as error:

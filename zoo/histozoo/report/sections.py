@@ -1,20 +1,28 @@
 """Results sorted into tables of comparable rows, as text that every format shares."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from histozoo.api.errors import InputError, some
 from histozoo.api.recipe import PARTS
 from histozoo.api.tiling import Tiling
 from histozoo.data.order import describe_scale
 from histozoo.report import breakdown, remarks
 from histozoo.report.efficiency import Curves, curves
+from histozoo.report.evidence import Evidence, examine
 from histozoo.report.lines import BINARY, CHANGES, METRICS, ORDINAL, OTHERS, flat, machine, scored, table_id
 from histozoo.report.results import Result, trainings
 from histozoo.report.significance import Tested, find_significance
+from histozoo.report.standing import against_best, overlap
 from histozoo.report.tables import Footnotes, Table, percent, show
+from histozoo.scoring.uncertainty import LEVEL
+
+_INTERVAL, _VERDICT = "95% interval", "vs. best"
 
 
 @dataclass(frozen=True)
@@ -23,10 +31,18 @@ class Section:
 
     results: list[Result]
     tests: Mapping[str, Tested]
+    against_best: Mapping[str, float]
+    on_leak: Sequence[str]
 
     @cached_property
     def lines(self) -> list[dict[str, Any]]:
-        return [flat(result, self.tests.get(result["row"])) for result in self.results]
+        origins, lines = {name for result in self.results for name in result["data"].get("origins", [])}, []
+        for result in self.results:
+            lines.append(line := flat(result, self.tests.get(result["row"])))
+            if (p := self.against_best.get(result["row"])) is not None:
+                line |= {"p_vs_best": p, "tied_with_best": p >= LEVEL}
+            line["pretraining_overlap"] = overlap(result, origins)
+        return lines
 
     @property
     def metric(self) -> str:
@@ -37,7 +53,14 @@ class Section:
         first = self.results[0]
         marks = [" (synthetic)" * first["data"]["synthetic"], ", by slide" * (first["level"] == "slide")]
         marks.append(f", {first['protocol']} protocol" * (first["protocol"] != "default"))
+        marks.append(", leaky split" * remarks.is_leaky(first))
         return f"{first['suite']} on {first['data']['name']}{''.join(marks)}"
+
+    @property
+    def described(self) -> str:
+        """Apart from another table of the same data."""
+        split = self.results[0]["split"]["description"]
+        return f"{self.title}; {split[0].lower()}{split[1:]}"
 
     @property
     def facts(self) -> list[str]:
@@ -56,7 +79,10 @@ class Section:
 
     @property
     def notes(self) -> list[str]:
-        return remarks.notes(self.results)
+        return [*remarks.notes(self.results), *self.on_leak]
+
+    def notes_of(self, result: Result) -> list[str]:
+        return remarks.notes([result])
 
     @property
     def published(self) -> tuple[str, Table] | None:
@@ -102,19 +128,67 @@ class Section:
 
         keys = [(line["fraction"], line.get(self.metric)) for line in lines]
         firsts = {size: at for at, (size, _) in reversed(list(enumerate(keys)))}
-        cells = [
-            [str(keys.index(key) - firsts[key[0]] + 1)]  # equal scores share a rank
-            + [self._marks.shorten(str(line[part])) for part in parts]
-            + [percent(line["fraction"]), f"{line.get('train_groups', 0):g}", str(line.get("draws", 1))][
-                : len(sizes)
-            ]
-            + [score(line, *column) for column in scores]
-            + [f"{line[name]:.1f}" for name in times]
-            + [line["row"]]
-            for line, key in zip(lines, keys, strict=True)
+        ranks = [keys.index(key) - firsts[key[0]] + 1 for key in keys]  # equal scores share one
+        columns = {"#": list(map(str, ranks))}
+        columns |= {part: [self._marks.shorten(str(line[part])) for line in lines] for part in parts}
+        amounts = (
+            (percent(own["fraction"]), f"{own.get('train_groups', 0):g}", str(own.get("draws", 1)))
+            for own in lines
+        )
+        columns |= dict(zip(sizes, map(list, zip(*amounts, strict=True)), strict=False))
+        for (prefix, name), title in sorted(scores.items(), key=lambda pair: pair[0] != ("", self.metric)):
+            columns[title] = [score(line, prefix, name) for line in lines]
+            if (prefix, name) == ("", self.metric):
+                columns |= self._certainty(ranks)
+        columns |= {"worst site": [show(line.get("worst_site_score")) for line in lines]}
+        if any(line["pretraining_overlap"] == "seen" for line in lines):
+            columns["pretraining"] = [line["pretraining_overlap"] for line in lines]
+        columns |= {title: [f"{line[name]:.1f}" for line in lines] for name, title in times.items()}
+        columns["row"] = [line["row"] for line in lines]
+        header = [title for title, own in columns.items() if any(own) or title in scores.values()]
+        cells = [list(row) for row in zip(*map(columns.__getitem__, header), strict=True)]
+        texts = (*parts, _INTERVAL, _VERDICT, "pretraining", "row")
+        return Table(header, cells, [title not in texts for title in header], self._marks.notes)
+
+    def _certainty(self, ranks: Sequence[int]) -> dict[str, list[str]]:
+        bounds = (
+            [line[key] for end in ("low", "high") if (key := f"{self.metric}_{end}") in line]
+            for line in self.lines
+        )
+        words = {True: "unclear", False: "worse", None: ""}
+        verdicts = [
+            "best" if rank == 1 and "p_vs_best" in line else words[line.get("tied_with_best")]
+            for line, rank in zip(self.lines, ranks, strict=True)
         ]
-        header = ["#", *parts, *sizes, *scores.values(), *times.values(), "row"]
-        return Table(header, cells, [name not in (*parts, "row") for name in header], self._marks.notes)
+        return {_INTERVAL: [" to ".join(map(show, own)) for own in bounds], _VERDICT: verdicts}
+
+    @cached_property
+    def minor_columns(self) -> list[str]:
+        """What a narrow page and a paper can do without."""
+        header = self.table.header
+        after = (
+            header[header.index((METRICS | ORDINAL)[self.metric]) + 1 :]
+            if (METRICS | ORDINAL)[self.metric] in header
+            else []
+        )
+        alike = set(PARTS[1:]) - set(self._differing())
+        return [
+            title
+            for title in header
+            if title in (*alike, "precision")
+            or (title in after and title not in (_INTERVAL, _VERDICT, "seconds"))
+        ]
+
+    @property
+    def headline(self) -> Table:
+        header, cells, numeric, footnotes = self.table
+        kept = [title not in self.minor_columns for title in header]
+        return Table(
+            list(compress(header, kept)),
+            [list(compress(row, kept)) for row in cells],
+            list(compress(numeric, kept)),
+            footnotes,
+        )
 
     def _score_columns(self) -> dict[tuple[str, str], str]:
         titles, first = METRICS | ORDINAL | BINARY | OTHERS, self.results[0]
@@ -147,6 +221,10 @@ class Section:
     @property
     def corrections(self) -> Table | None:
         return breakdown.corrections(self._recipes, (METRICS | ORDINAL)[self.metric])
+
+    @property
+    def by_site(self) -> Table | None:
+        return breakdown.by_site(self.named, (METRICS | ORDINAL)[self.metric])
 
     @property
     def by_class(self) -> Table | None:
@@ -196,21 +274,57 @@ class Section:
         return list(filter(None, found))
 
     @property
+    def on_uncertainty(self) -> list[str]:
+        return remarks.on_uncertainty(self.results, self.lines)
+
+    @property
     def legend(self) -> list[str]:
-        return (
-            remarks.on_errors(self.results, self.efficiency)
-            + remarks.on_tests(self.named, self.tests)
-            + remarks.on_correction(self.results)
-        )
+        return [
+            *self.on_uncertainty,
+            *remarks.on_errors(self.results, self.efficiency),
+            *remarks.on_tests(self.named, self.tests),
+            *remarks.on_correction(self.results),
+            *remarks.on_overlap(self.named, self.lines),
+        ]
 
 
 def sections(results: Iterable[Result], folders: Mapping[str, Path]) -> list[Section]:
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(table_id(result), []).append(result)
+    """Every score is computed afresh. Results that do not bear that are all named."""
 
-    def rank(result: Result) -> tuple[float, float, str]:
-        return -result["fraction"], -(flat(result).get(result["metric"]) or 0), result["row"]
+    def attempt(result: Result) -> Evidence | str:
+        try:
+            return examine(result, folders[result["row"]])
+        except InputError as error:
+            return str(error)
 
-    found = [Section(sorted(group, key=rank), find_significance(group, folders)) for group in groups.values()]
+    with ThreadPoolExecutor(2) as pool:  # one reads while the other sorts
+        examined = list(pool.map(attempt, results))
+    if faults := [each for each in examined if isinstance(each, str)]:
+        raise InputError(some(faults, 20, "\n"))
+    groups: dict[str, list[Evidence]] = {}
+    for each in examined:
+        assert isinstance(each, Evidence)
+        first, *_ = group = groups.setdefault(table_id(each.result), [each])
+        if first.cases != each.cases:
+            both = " and ".join(str(folders[own.result["row"]]) for own in (first, each))
+            raise InputError(
+                f"{both} claim the same data and split, but their samples, labels or groups differ."
+            )
+        group += [each] * (each is not first)
+
+    def rank(each: Evidence) -> tuple[float, float, str]:
+        return (
+            -each.result["fraction"],
+            -(flat(each.result).get(each.result["metric"]) or 0),
+            each.result["row"],
+        )
+
+    found, everyone = [], [each.result for group in groups.values() for each in group]
+    for ranked in (sorted(group, key=rank) for group in groups.values()):
+        own = [each.result for each in ranked]
+        found.append(
+            Section(
+                own, find_significance(own, folders), against_best(ranked), remarks.on_leak(own, everyone)
+            )
+        )
     return sorted(found, key=lambda section: (section.title, section.facts))

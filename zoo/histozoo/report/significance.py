@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from histozoo.api.contracts import Array
 from histozoo.api.recipe import PARTS
 from histozoo.api.records import AucTest
+from histozoo.report.evidence import Where
+from histozoo.report.predictions import read_predictions
 from histozoo.report.results import PREDICTIONS, Result
-from histozoo.report.spreadsheet import escape
 
-Where = tuple[str, str]
-"""A level and a split."""
 TESTS = {
     "delong": "DeLong's test",
     "hanley-mcneil": "Hanley and McNeil's test",
@@ -103,27 +101,19 @@ def _words(result: Result) -> set[str]:
 
 
 def _read(result: Result, folder: Path) -> dict[Where, _Cases]:
-    """Of two classes only. Each file lists its samples in the order of their ids."""
+    """Of two classes only."""
     found = {}
     for level, by_split in result["scores"].items():
         positive = next((scores.get("positive") for scores in by_split.values()), None)
-        if not (positive and level in result["tests"] and (path := folder / PREDICTIONS[level]).exists()):
+        if not (positive and level in result["tests"]):
             continue
-        kinds = dict.fromkeys(("split", "label", "group", "slide"), "category") | {
-            "draw": "int",
-            f"p_{positive}": "float",
-        }
-        table = pd.read_csv(path, usecols=kinds.__contains__, dtype=kinds, keep_default_na=False)
-        for split, part in table[(table["label"] != "") & (table["split"] != "val")].groupby(
-            "split", observed=True
-        ):
+        table = read_predictions(folder / PREDICTIONS[level])
+        for split, part in table[(table["label"] != "") & (table["split"] != "val")].groupby("split"):
             if f"p_{positive}" in part:
                 first = part[part["draw"] == 0]
                 clusters = next(
                     (first[name].to_numpy() for name in ("group", "slide") if name in first), None
                 )
                 scores = np.stack([own.to_numpy() for _, own in part.groupby("draw")[f"p_{positive}"]])
-                found[level, split] = _Cases(
-                    (first["label"] == escape(positive)).to_numpy(), scores, clusters
-                )
+                found[level, split] = _Cases((first["label"] == positive).to_numpy(), scores, clusters)
     return found

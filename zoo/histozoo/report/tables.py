@@ -50,5 +50,9 @@ def show(value: float | None) -> str:
     return "" if value is None else f"{round(value, 12):.3f}"
 
 
+def show_p(p: float) -> str:
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
 def percent(fraction: float) -> str:
     return f"{100 * fraction:.3g}%"

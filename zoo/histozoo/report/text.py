@@ -3,17 +3,18 @@
 import re
 from collections.abc import Sequence
 
+from histozoo.report.overall import Overall
 from histozoo.report.sections import Section
 from histozoo.report.tables import Table
 
 
-def terminal(sections: Sequence[Section]) -> str:
+def terminal(sections: Sequence[Section], across: Overall | None) -> str:
     def lines_of(table: Table) -> list[str]:
         return [*aligned([table.header, *table.cells], table.numeric, "  "), "", *table.footnotes]
 
     blocks = []
     for section in sections:
-        more = list(filter(None, [section.corrections, section.by_class]))
+        more = list(filter(None, [section.corrections, section.by_site, section.by_class]))
         lines = [
             section.title,
             *section.facts,
@@ -30,21 +31,29 @@ def terminal(sections: Sequence[Section]) -> str:
         if section.published:
             lines += ["", section.published[0], *lines_of(section.published[1])[:-1]]
         blocks.append("\n".join(map(printable, lines)))
+    if across:
+        blocks.append(
+            "\n".join(map(printable, [*(lines_of(across.table) if across.table else []), across.caption]))
+        )
     return "\n\n".join(blocks)
 
 
-def markdown(sections: Sequence[Section], unfinished: Sequence[str] = ()) -> str:
+def markdown(sections: Sequence[Section], across: Overall | None, unfinished: Sequence[str] = ()) -> str:
     def lines_of(table: Table) -> list[str]:
         rule = ["--:" if is_number else ":--" for is_number in table.numeric]
         header, *cells = ([_literal(cell) for cell in row] for row in (table.header, *table.cells))
         return [f"| {line} |" for line in aligned([header, rule, *cells], table.numeric, " | ")]
 
     lines = ["# Leaderboard"]
+    if across and across.table:
+        lines += ["", "## Mean rank", "", *lines_of(across.table)]
+    if across:
+        lines += ["", _literal(" ".join([across.caption, *(across.table.footnotes if across.table else [])]))]
     for section in sections:
         table = section.table
         lines += ["", f"## {_literal(section.title)}", "", _literal(" ".join(section.facts)), ""]
         curves = [each.table() for each in section.efficiency]
-        for shown in filter(None, [*curves, section.corrections, table, section.by_class]):
+        for shown in filter(None, [*curves, section.corrections, table, section.by_site, section.by_class]):
             lines += [*lines_of(shown), ""]
         lines += [
             f"- {_literal(note)}"

@@ -56,7 +56,7 @@ def score(
         "balanced_accuracy": class_mean(per_class, "recall", names),
         "macro_f1": class_mean(per_class, "f1", names),
         "auc": class_mean(per_class, "auc", names),
-        "calibration_error": calibration_error(truth == guess, probabilities[np.arange(len(guess)), guess]),
+        **calibration(truth == guess, probabilities[np.arange(len(guess)), guess]),
         **binary,
         **(
             ordinal(confusion, [ranks[name] for name in names])
@@ -73,10 +73,18 @@ def class_mean(per_class: Mapping[str, Any], metric: str, names: Sequence[str]) 
     return _ratio(sum(defined), len(defined))
 
 
-def calibration_error(is_right: Array, confidence: Array) -> float | None:
-    """The mean gap between confidence and accuracy, in 15 bins of equal width (Guo et al., ICML 2017)."""
-    bins = np.ceil(15 * confidence).astype(int).clip(1)
-    return _ratio(np.abs(np.bincount(bins, is_right - confidence)).sum(), len(confidence))
+def calibration(is_right: Array, confidence: Array) -> dict[str, Any]:
+    """The mean gap between confidence and accuracy, in 15 bins of equal width (Guo et al., ICML 2017).
+
+    `reliability` has each bin's cases, their summed confidence, and how many were right.
+    """
+    bins = np.ceil(15 * confidence).astype(int).clip(1, 15) - 1
+    cases, sure, right = (np.bincount(bins, own, 15) for own in (None, confidence, is_right))
+    error = _ratio(np.abs(right - sure).sum(), len(confidence))
+    return {
+        "calibration_error": error,
+        "reliability": [own.round(7).tolist() for own in (cases, sure, right)],
+    }
 
 
 def changes(labels: Array, before: Array, after: Array) -> dict[str, int]:

@@ -119,7 +119,7 @@ def sheet(
         pen.rectangle((left, down + 16, left + 12, down + 28), colour)
         pen.text((left + 16, down + 14), name, "black", font)
         left += 30 + round(font.getlength(name))
-    if not key:
+    if key is None:
         pen.text((left, down + 14), "0", "black", font)
         page.paste(PIL.Image.fromarray(_palette()[None]).resize((160, 12)), (22, down + 16))
         left, legend = 188, f"1   {legend}"

@@ -1,0 +1,65 @@
+"""A board's files: tables, a page, a page a row, and figures. None loads anything from elsewhere."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from histozoo.data.files import write_text
+from histozoo.report import charts
+from histozoo.report.latex import latex
+from histozoo.report.lines import table_id
+from histozoo.report.overall import Overall
+from histozoo.report.page import render
+from histozoo.report.sections import Section
+from histozoo.report.spreadsheet import write_csv
+from histozoo.report.text import markdown
+from histozoo.report.tradeoff import forest
+
+_OURS = re.compile(r"rows/[0-9a-f]{12}\.html|figures/[0-9a-f]{8}-[a-z]+(-\d+)?\.svg")
+
+
+def write_site(
+    out: Path,
+    sections: Sequence[Section],
+    across: Overall | None,
+    lines: pd.DataFrame,
+    unfinished: Sequence[str],
+    pictures: Mapping[str, Any],
+) -> None:
+    files, figures = dict[str, str](), dict[str, list[str]]()
+    for section in sections:
+        name, drawn = (
+            table_id(section.results[0]),
+            {"scores": render("scores.svg", plot=forest(section), section=section)},
+        )
+        for kind, own in charts.figures(section).items():
+            drawn |= {
+                f"{kind}-{at}": render("chart.svg", chart=chart, section=section)
+                for at, chart in enumerate(own, 1)
+            }
+        files |= {f"figures/{name}-{kind}.svg": text for kind, text in drawn.items()}
+        figures[name] = list(drawn)
+        for result, line in zip(section.results, section.lines, strict=True):
+            shown = pictures.get(result["row"], {}).get("sheets", [])
+            files[f"rows/{result['row']}.html"] = render(
+                "row.html", section=section, result=result, line=line, sheets=shown
+            )
+    if pictures:
+        files["pictures.html"] = render("pictures.html", sections=sections, pictures=pictures)
+    files["leaderboard.md"], files["leaderboard.tex"] = (
+        markdown(sections, across, unfinished),
+        latex(sections, across),
+    )
+    files["leaderboard.html"] = render(
+        "board.html", sections=sections, across=across, unfinished=unfinished, figures=figures
+    )
+    write_csv(out / "leaderboard.csv", lines)
+    for name, text in files.items():
+        if not (path := out / name).exists() or path.read_bytes() != text.encode(errors="replace"):
+            write_text(path, text)
+    for path in (*out.glob("rows/*"), *out.glob("figures/*")):  # of rows that have been deleted
+        if _OURS.fullmatch(name := path.relative_to(out).as_posix()) and name not in files:
+            path.unlink(missing_ok=True)
