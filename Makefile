@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint speed leaderboards
+.PHONY: demo test lint speed leaderboards site
 
 demo: .venv/installed
 	$(BIN)/histozoo demo
@@ -20,6 +20,9 @@ speed: .venv/installed .venv-peer/installed
 
 leaderboards: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash leaderboards/rebuild.sh
+
+site: .venv/installed
+	$(BIN)/histozoo leaderboard leaderboards/*/results --out site
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -13,7 +13,7 @@ from histozoo.data.samples import Samples
 _UNEVEN = 10  # the largest class over the smallest
 _MOST, _LEAST_SAMPLES = 0.6, 10
 _LEAST_GAP = 0.4  # between a source's share of one class and its share of the others
-STANDARD_ERRORS = 2.5  # counted in groups, whose patches are no independent trials
+STANDARD_ERRORS = 3  # counted in groups, whose patches are no independent trials
 
 
 class Confound(NamedTuple):

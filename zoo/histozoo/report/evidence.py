@@ -112,9 +112,8 @@ def _check_rows(table: pd.DataFrame) -> None:
         raise InputError("some row's probabilities do not sum to 1")
     if not table["predicted"].isin(list(columns)).all():
         raise InputError("some prediction is none of its classes")
-    if (counts := table["id"].value_counts(sort=False)).min() != table[
-        "draw"
-    ].nunique() or counts.nunique() > 1:
+    ids, n_draws = table["id"].to_numpy(), table["draw"].nunique()  # they are sorted
+    if (np.diff(np.flatnonzero(np.r_[True, ids[1:] != ids[:-1], True])) != n_draws).any():
         raise InputError("not every sample is there once in each draw")
 
 

@@ -135,8 +135,8 @@ def ordinal(confusion: Array, ranks: Sequence[float]) -> dict[str, float | None]
 
 def auc(positive: Array, scores: Array) -> float | None:
     """The chance that a positive outscores a negative, a tie counting half."""
-    negatives = np.sort(scores[~positive])
-    beaten = sum(np.searchsorted(negatives, scores[positive], side).sum() for side in ("left", "right"))
+    negatives, positives = np.sort(scores[~positive]), np.sort(scores[positive])
+    beaten = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
     return _ratio(beaten / 2, positive.sum() * len(negatives))
 
 

@@ -1,17 +1,21 @@
 """A slide's overview, with its tissue, its outlines or a model's confidence drawn over it."""
 
+from __future__ import annotations
+
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import PIL.Image
 from PIL import ImageDraw, ImageFilter, ImageFont
 
 from histozoo.api.contracts import Array, Image
-from histozoo.data.slides.grid import Grid
-from histozoo.data.slides.tissue import Overview, Tissue
+
+if TYPE_CHECKING:  # they bring OpenSlide, which a sheet of patches does without
+    from histozoo.data.slides.grid import Grid
+    from histozoo.data.slides.tissue import Overview, Tissue
 
 _SIDE_PX, _LEAST_PX, _CELL_PX, _CAPTION_PX = 1024, 512, 300, 36
 _OUTLINE, _TISSUE, _INK = (0, 200, 60), (0, 110, 255), (255, 150, 0)
@@ -28,7 +32,7 @@ class Canvas:
     scale: float
 
     @classmethod
-    def of(cls, overview: Overview) -> "Canvas":
+    def of(cls, overview: Overview) -> Canvas:
         image = PIL.Image.fromarray(overview.image)
         zoom = np.clip(max(image.size), _LEAST_PX, _SIDE_PX) / max(image.size)
         size = max(1, round(image.width * zoom)), max(1, round(image.height * zoom))
