@@ -89,7 +89,7 @@ def _contact_sheet(scanned: Scan, found: Sequence[Finding]) -> bytes | None:
     shown = [
         (finding, pair)
         for finding in found
-        for pair in finding.pairs[:: len(finding.pairs) // (_PAIRS_EACH + 1) + 1]
+        for pair in finding.pairs[:: -(-len(finding.pairs) // _PAIRS_EACH) or 1]
     ]
     for finding, pair in shown[:_MOST_PAIRS]:
         cell = PIL.Image.new("RGB", (2 * _SIDE_PX + _GAP_PX, _SIDE_PX + _BAR_PX), COLOURS[finding.level])
