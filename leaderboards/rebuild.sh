@@ -36,3 +36,6 @@ python "$boards/lesion_sizes.py" slides-assembled-from-kather2016.csv "$out" > "
 
 # Weights are large, and pictures hold the data's pixels.
 rm -rf "$boards"/*/results/*/{models,pictures} "$boards"/*/{pretraining,tissue,pictures.html}
+for results in "$boards"/*/results; do
+    histozoo leaderboard "$(dirname "$results")" > /dev/null
+done

@@ -94,7 +94,7 @@ def test_a_cache_hit_reports_the_recorded_cost(table, monkeypatch):
 def test_an_image_is_decoded_once_for_all_backbones(table, monkeypatch):
     decoded, read = [], samples.read_image
     monkeypatch.setattr(samples, "read_image", lambda path: decoded.append(path) or read(path))
-    histozoo.run("classify", table, backbone=["lbp", "colour"])
+    histozoo.run("classify", table, backbone=["colour:bins=8", "colour"])  # no mistake needs a picture
     assert len(decoded) == 24
 
 

@@ -160,7 +160,7 @@ def test_a_terminal_gets_progress_bars(table):
 @needs_real_data
 def test_resnet50_scores_as_the_peers_do_on_pcam():
     try:
-        board = histozoo.run("classify", SHARED / "pcam-1000.csv", backbone="resnet50")
+        board = histozoo.run("classify", SHARED / "pcam-1000.csv", backbone="resnet50", baseline=False)
     except histozoo.WeightsError as error:
         pytest.skip(str(error))
     (line,) = board.to_pandas().itertuples()

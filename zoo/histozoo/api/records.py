@@ -19,6 +19,7 @@ Device = Literal["auto", "cpu", "cuda", "mps"]
 SplitRule = Literal["auto", "random"]
 AucTest = Literal["delong", "hanley-mcneil", "bootstrap"]
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "auc", "kappa"]
+_LISTS = {"needs", "adds", "untrained", "pretraining", "origins", "notes", "options", "phantom_options"}
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,7 @@ class Record:
                 )
             if name == "function" and isinstance(value, type):
                 raise TypeError(f"{self.kind} {self.name!r} takes a function of an image, not a class")
-        for name in vars(self).keys() & {
-            "needs",
-            "adds",
-            "untrained",
-            "pretraining",
-            "origins",
-            "notes",
-            "options",
-        }:
+        for name in vars(self).keys() & _LISTS:
             if isinstance(value := getattr(self, name), str):
                 object.__setattr__(self, name, (value,))
 

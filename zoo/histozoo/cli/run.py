@@ -18,10 +18,8 @@ def _part(*flags: str, help: str) -> Callable[..., Any]:
 
 def print_board(board: "Board") -> None:
     click.echo(board)
-    if board.page:
-        click.echo(f"\nLeaderboard: {board.page.resolve()}")
-    if board.gallery:
-        click.echo(f"Pictures: {board.gallery.resolve()}")
+    pages = {"Pictures": board.gallery, "Leaderboard": board.page}
+    click.echo("".join(f"\n{name}: {path.resolve()}" for name, path in pages.items() if path))
 
 
 @click.command()

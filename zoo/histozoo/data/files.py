@@ -1,5 +1,6 @@
 """The one way to write a file, and to hash one."""
 
+import errno
 import json
 import os
 import re
@@ -22,13 +23,17 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_name(path)
     try:
-        with scratch.open("wb") as file:
+        with scratch.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def write_bytes(path: Path, data: bytes) -> None:

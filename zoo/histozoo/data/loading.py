@@ -48,21 +48,8 @@ class Reading:
 
 def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Path | None = None) -> Samples:
     """`root` is where a DataFrame's relative paths start."""
-    how, notes, slides = how or Reading(), list[str](), None
-    if isinstance(data, pd.DataFrame):
-        source, table = "DataFrame", from_frame(data, "DataFrame", notes)
-    elif data.is_dir():
-        source, root, files = str(data), data, list_files(data, how.skip)
-        if slides := find_slides(root, files, how.slides_from, notes):
-            table = pd.DataFrame(list_slides(root, slides, files, notes), dtype=object)
-        else:
-            table = read_folders(root, files, notes)
-        table.index = pd.Index(table["path"], dtype=object).rename("file")
-    elif data.exists():
-        source, table, root = str(data), read_table(data, notes), data.parent
-    else:
-        raise InputError(f"{data}: no such file or folder.")
-
+    how, notes = how or Reading(), list[str]()
+    table, source, root, are_listed_slides = list_data(data, how, root, notes)
     if how.only_training and "split" in table:
         table = table[~table["split"].map(split_of).isin(["test", "external"])]
     table = clean_labels(with_positions(table), source, notes)
@@ -76,7 +63,7 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
         )
     table = _labelled(table, source, notes)
     table = _with_files(clean_context(table, source, notes), source, root)
-    is_slides = _lists_slides(table, how) if slides is None else bool(slides)
+    is_slides = _lists_slides(table, how) if are_listed_slides is None else are_listed_slides
     if "annotation" in table and not is_slides:
         notes.append(
             "The masks or outlines are not used. To cut these images into blocks, add --mask-classes."
@@ -90,6 +77,25 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
         patches, tiled, outside = tile_cohort(table, source, root, how, notes)
         samples = Samples(patches, source, slides=tiled, tiling=how.tiling, outside=outside)
     return _checked(samples, notes)
+
+
+def list_data(
+    data: Path | pd.DataFrame, how: Reading, root: Path | None, notes: list[str]
+) -> tuple[pd.DataFrame, str, Path | None, bool | None]:
+    """Its files as a table, its name, where its paths start, and for a folder whether it holds slides."""
+    if isinstance(data, pd.DataFrame):
+        return from_frame(data, "DataFrame", notes), "DataFrame", root, None
+    if not data.exists():
+        raise InputError(f"{data}: no such file or folder.")
+    if not data.is_dir():
+        return read_table(data, notes), str(data), data.parent, None
+    files = list_files(data, how.skip)
+    if slides := find_slides(data, files, how.slides_from, notes):
+        table = pd.DataFrame(list_slides(data, slides, files, notes), dtype=object)
+    else:
+        table = read_folders(data, files, notes)
+    table.index = pd.Index(table["path"], dtype=object).rename("file")
+    return table, str(data), data, bool(slides)
 
 
 def _load_fields(

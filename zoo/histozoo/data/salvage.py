@@ -12,13 +12,9 @@ import pandas as pd
 
 from histozoo.api.errors import InputError
 from histozoo.data.cells import locate
-from histozoo.data.folders import read_folders
-from histozoo.data.loading import Reading, load_samples
+from histozoo.data.loading import Reading, list_data, load_samples
 from histozoo.data.positions import lists_blocks, with_positions
 from histozoo.data.samples import Samples
-from histozoo.data.slides.layouts import find_slides, list_slides
-from histozoo.data.tables import from_frame, read_table
-from histozoo.data.walk import list_files
 
 
 @dataclass
@@ -43,9 +39,8 @@ def salvage(data: Path | pd.DataFrame, how: Reading, left_out: LeftOut) -> Sampl
         return load_samples(data, watched)
     except InputError as error:
         refusal = error
-    source = "DataFrame" if isinstance(data, pd.DataFrame) else str(data)
-    table, root = _listing(data, how, notes)
-    if not len(table) or not table["path"].all():
+    table, source, root, _ = list_data(data, how, None, notes)
+    if not (table := table.reset_index(drop=True) if table.index.name == "file" else table)["path"].all():
         raise refusal
     paths, ids = (pd.Series(each, table.index, object) for each in locate(table["path"], root))
     broken |= dict.fromkeys(paths[~paths.map(os.path.isfile).astype(bool)], "no such file")
@@ -59,15 +54,3 @@ def salvage(data: Path | pd.DataFrame, how: Reading, left_out: LeftOut) -> Sampl
             return replace(samples, source=source, notes=(*notes, *samples.notes))
         tried = keep.sum()
     raise refusal
-
-
-def _listing(data: Path | pd.DataFrame, how: Reading, notes: list[str]) -> tuple[pd.DataFrame, Path | None]:
-    """The files as the data lists them, and where their paths start."""
-    if isinstance(data, pd.DataFrame):
-        return from_frame(data, "DataFrame", notes), None
-    if data.is_file():
-        return read_table(data, notes), data.parent
-    files = list_files(data, how.skip) if data.is_dir() else []
-    if slides := files and find_slides(data, files, how.slides_from, notes):
-        return pd.DataFrame(list_slides(data, slides, files, notes), dtype=object), data
-    return pd.DataFrame(read_folders(data, files, notes) if files else None), data

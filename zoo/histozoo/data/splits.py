@@ -15,7 +15,7 @@ from histozoo.data.confounds import find_confounds
 from histozoo.data.copies import Copies
 from histozoo.data.files import digest
 from histozoo.data.folds import deal, link
-from histozoo.data.leaks import check_classes, check_copies, describe_groups, grouping, number_pictures
+from histozoo.data.leaks import check_classes, check_copies, describe_groups, grouping
 from histozoo.data.samples import Samples, class_order, positions
 
 N_FOLDS = 5
@@ -56,16 +56,9 @@ class Split:
 
 
 def make_split(
-    samples: Samples,
-    copies: Copies | Array,
-    rule: SplitRule = "auto",
-    seed: int = 0,
-    cross_validate: bool = True,
+    samples: Samples, copies: Copies, rule: SplitRule = "auto", seed: int = 0, cross_validate: bool = True
 ) -> Split:
-    """Given pixel digests in place of `copies`, it knows of exact copies only."""
     table, notes = samples.table, list[str]()
-    if not isinstance(copies, Copies):
-        copies = Copies(*[number_pictures(samples, copies)] * 3)
     units = copies.near
     if (column := grouping(samples)) and rule == "auto":
         units = link(samples.column(column), units)

@@ -1,7 +1,6 @@
 """The HDF5 files that `embed` writes. Until one is whole, its rows grow in a hidden file beside it."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError
-from histozoo.data.files import digest, printable, scratch_name
+from histozoo.data.files import atomic, digest, printable
 
 FORMAT = 1
 _COPIED_BYTES = 32 << 20
@@ -125,34 +124,18 @@ class Unfinished:
     ) -> int:
         """Writes the HDF5 file, whole or not at all. Returns how many rows are flagged."""
         target, numbers, start, n_flagged = self._target, self.numbers(), 0, 0
-        scratch = scratch_name(target.file)
-        try:
-            with scratch.open("w+b") as raw:
-                with h5py.File(raw, "w") as file:
-                    features = file.create_dataset(
-                        "features", (len(numbers), *self._type["features"].shape), "f4"
-                    )
-                    for rows in self._blocks():
-                        features[start : start + len(rows)] = rows["features"]
-                        start, n_flagged = start + len(rows), n_flagged + int(rows["flag"].sum())
-                    for name, values in columns.items():
-                        kind = h5py.string_dtype() if values.dtype == object else None
-                        file.create_dataset(name, data=values[numbers], dtype=kind).attrs.update(about)
-                    file.attrs.update(
-                        about,
-                        histozoo_format=FORMAT,
-                        source=printable("/".join(Path(target.source.path).parts[-2:])),
-                    )
-                    file.attrs.update(stain_targets=json.dumps(targets), n_unnormalised=n_flagged)
-                    file.attrs.update(
-                        settings=target.settings, content=self._content, stamp=target.source.stamp
-                    )
-                    file.attrs.update(place=digest(target.source.path))
-                raw.flush()
-                os.fsync(raw.fileno())
-            scratch.replace(target.file)
-        finally:
-            scratch.unlink(missing_ok=True)
+        with atomic(target.file) as raw, h5py.File(raw, "w") as file:
+            features = file.create_dataset("features", (len(numbers), *self._type["features"].shape), "f4")
+            for rows in self._blocks():
+                features[start : start + len(rows)] = rows["features"]
+                start, n_flagged = start + len(rows), n_flagged + int(rows["flag"].sum())
+            for name, values in columns.items():
+                kind = h5py.string_dtype() if values.dtype == object else None
+                file.create_dataset(name, data=values[numbers], dtype=kind).attrs.update(about)
+            source = printable("/".join(Path(target.source.path).parts[-2:]))
+            file.attrs.update(about, histozoo_format=FORMAT, source=source, place=digest(target.source.path))
+            file.attrs.update(stain_targets=json.dumps(targets), n_unnormalised=n_flagged)
+            file.attrs.update(settings=target.settings, content=self._content, stamp=target.source.stamp)
         self.discard()
         return n_flagged
 

@@ -1,6 +1,5 @@
 """`histozoo.embed`: one HDF5 file of features for each slide or set of patches."""
 
-import errno
 import logging
 import os
 from collections import deque
@@ -17,9 +16,9 @@ from histozoo.api.errors import InputError, count, describe, some
 from histozoo.api.recipe import Recipe, parse
 from histozoo.api.records import Device, Precision
 from histozoo.api.tiling import Tiling, TissueRule
-from histozoo.data.files import write_bytes
+from histozoo.data.files import is_disk_full, write_bytes
 from histozoo.data.slides.kinds import Kind
-from histozoo.data.slides.planes import MOST_DAMAGE, Damaged
+from histozoo.data.slides.planes import MOST_DAMAGE
 from histozoo.engine import embeddings, hardware
 from histozoo.engine.extract import Job, run_job
 from histozoo.engine.runtime import Runner
@@ -27,7 +26,7 @@ from histozoo.engine.work import progress
 from histozoo.harness import arguments
 from histozoo.harness.chain import SURVEYED_PATCHES, Chain, spaced
 from histozoo.harness.features import Sources
-from histozoo.harness.inputs import Input, Listing, find_inputs
+from histozoo.harness.inputs import Input, Listing, find_inputs, or_none
 from histozoo.harness.registry import load_plugins
 from histozoo.harness.resolve import resolve
 from histozoo.report.gallery import PREVIEWS
@@ -121,7 +120,7 @@ class _Embedder:
         try:
             outcome = self._embed(given)
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_disk_full(error):
                 raise  # no later input would fare better
             log.debug("%s failed.", given.name, exc_info=True)
             reason = describe(error).removeprefix(f"{given.path}: ").rstrip(".")
@@ -144,7 +143,7 @@ class _Embedder:
         estimates, passed = None, np.zeros(listing.count, bool)
         if self.chain.adapting and listing.preview:
             some_patches = self.readers.map(
-                lambda at: _or_none(listing.read, at), spaced(listing.count, SURVEYED_PATCHES)
+                lambda at: or_none(listing.read, at), spaced(listing.count, SURVEYED_PATCHES)
             )
             estimates = self.chain.survey(
                 [each for each in some_patches if each is not None] or [listing.read(0)]
@@ -188,7 +187,7 @@ class _Embedder:
         ahead: deque[Future[list[Image | None]]] = deque()
         while start < listing.count:
             while len(ahead) < _CHUNKS_AHEAD * hardware.cores() and (rows := next(shares, None)):
-                ahead.append(self.readers.submit(lambda rows: [_or_none(read, at) for at in rows], rows))
+                ahead.append(self.readers.submit(lambda rows: [or_none(read, at) for at in rows], rows))
             images = [
                 image for _ in range(min(len(ahead), hardware.cores())) for image in ahead.popleft().result()
             ]
@@ -201,10 +200,3 @@ class _Embedder:
         if not np.isfinite(features).all():
             raise InputError(f"{self.about['backbone']} gave NaN or infinity")
         return features
-
-
-def _or_none(read: Callable[[int], Image], at: int) -> Image | None:
-    try:
-        return read(at)
-    except Damaged:
-        return None

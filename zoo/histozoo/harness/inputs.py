@@ -90,7 +90,9 @@ class Input:
     def list_patches(self, each: Callable[..., Any]) -> Listing:
         if self.patches is not None:
             ids, paths = np.array(list(self.patches), object), self.files
-            first = next((image for path in paths if (image := _try(path)) is not None), np.empty((224, 224)))
+            first = next(
+                (image for path in paths if (image := or_none(_read, path)) is not None), np.empty((224, 224))
+            )
             return Listing(
                 len(ids), lambda at: _read(paths[at]), ids.__getitem__, first.size // 3, {"ids": ids}
             )
@@ -167,8 +169,8 @@ def _read(path: str) -> Image:
         raise Damaged(str(error)) from None
 
 
-def _try(path: str) -> Image | None:
+def or_none(read: Callable[[Any], Image], which: Any) -> Image | None:
     try:
-        return _read(path)
+        return read(which)
     except Damaged:
         return None

@@ -73,7 +73,7 @@ def _task(main: Task, samples: Samples, name: Any, in_part: bool) -> Task:
         )
     scanned = scan(samples)
     samples = replace(scanned.samples, table=scanned.samples.table.drop(columns="fold", errors="ignore"))
-    split = without_test(make_split(samples, scanned.digests, "auto", main.seed, cross_validate=False))
+    split = without_test(make_split(samples, scanned.copies, "auto", main.seed, cross_validate=False))
     task = replace(
         main, scan=scanned, split=split, synthetic=name is None, settings=main.settings | {"data": name}
     )

@@ -1,6 +1,5 @@
 """Plan, forecast or run all the rows of a task. One that fails costs no other."""
 
-import errno
 import logging
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 
 from histozoo.api.errors import InputError
 from histozoo.api.recipe import Recipe
+from histozoo.data.files import is_disk_full
 from histozoo.data.portions import Portion
 from histozoo.engine.extract import extract
 from histozoo.engine.work import progress
@@ -132,7 +132,7 @@ def _survive(recipe: Recipe, failures: list[Failure]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise  # no later row would fare better
         log.debug("%s failed.", recipe, exc_info=True)
         failures.append(Failure(recipe, error))

@@ -175,7 +175,7 @@ def _task(request: Request, samples: Samples) -> tuple[Task, list[Recipe]]:
     for recipe in resolved:
         check_recipe(recipe, samples)
     scanned, seed, rule = scan(samples), settings["seed"], settings["split"] or suite.record.split
-    split = make_split(scanned.samples, scanned.digests, rule, seed, suite.record.cross_validate)
+    split = make_split(scanned.samples, scanned.copies, rule, seed, suite.record.cross_validate)
     task = Task(suite, scanned, split, seed, request.data is None, settings)
     for recipe in resolved:
         check_slides_are_whole(recipe, task)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from histozoo.api.errors import count
 from histozoo.data.files import write_bytes, write_text
-from histozoo.report.page import page
+from histozoo.report.page import render
 from histozoo.report.spreadsheet import write_csv
 from histozoo.report.tables import Table
 from histozoo.report.text import aligned, printable
@@ -80,7 +80,7 @@ class Audit:
         else:
             (self.out / SHEET).unlink(missing_ok=True)  # an earlier audit's
         inline = b64encode(sheet or b"").decode()
-        write_text(self.page, page("audit", [], audit=self, sheet=inline, colours=COLOURS, most=_ON_PAGE))
+        write_text(self.page, render("audit.html", audit=self, sheet=inline, colours=COLOURS, most=_ON_PAGE))
 
     def __str__(self) -> str:
         header, cells, numeric, _ = self.balance

@@ -13,13 +13,13 @@ import pandas as pd
 from histozoo.api.errors import InputError, describe, suggest
 from histozoo.api.recipe import Recipe
 from histozoo.data.files import write_bytes
-from histozoo.report.gallery import find_pictures, share_pictures
+from histozoo.report.gallery import find_pictures
 from histozoo.report.overall import Overall, overall
 from histozoo.report.predictions import read_predictions
 from histozoo.report.private import without_paths
 from histozoo.report.results import PREDICTIONS, Result, find_results, read_result
 from histozoo.report.sections import Section, sections
-from histozoo.report.site import write_site
+from histozoo.report.site import share_pictures, write_site
 from histozoo.report.text import terminal
 
 

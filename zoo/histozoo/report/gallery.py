@@ -1,12 +1,9 @@
 """pictures.html: where the pictures of a run lie, for a page that stays with the user."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
-
-from histozoo.report.results import RESULT
 
 FOLDER, PREVIEWS = "pictures", "tissue"
 HEAT_MAPS, COLOUR_MAPS, EXPLAINED = "heat-maps.jpg", "maps.jpg", "grad-cam.jpg"
@@ -29,14 +26,3 @@ def find_pictures(out: Path, folders: Mapping[str, Path]) -> dict[str, dict[str,
     }
     found[""] = {"sheets": [], "slides": listed(out / PREVIEWS)}
     return {row: kinds for row, kinds in found.items() if any(kinds.values())}
-
-
-def share_pictures(site: Path, folders: Mapping[str, Path], wanted: bool) -> None:
-    """Copies the rows' pictures to a site, after taking away any that an earlier build left there."""
-    for copy in site.glob(f"results/*/{FOLDER}"):
-        if not (copy.parent / RESULT).exists():
-            shutil.rmtree(copy)
-    (site / "pictures.html").unlink(missing_ok=True)
-    for row, folder in folders.items() if wanted else ():
-        if (folder / FOLDER).is_dir():
-            shutil.copytree(folder / FOLDER, site / "results" / row / FOLDER)

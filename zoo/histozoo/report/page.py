@@ -1,7 +1,6 @@
 """Pages and figures from their templates. Every value is escaped."""
 
 from base64 import b64encode
-from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
 from typing import Any
@@ -11,7 +10,6 @@ import jinja2
 from histozoo.api.recipe import PARTS
 from histozoo.report import charts, maps
 from histozoo.report.lines import BINARY, METRICS, ORDINAL, OTHERS, machine, table_id
-from histozoo.report.sections import Section
 from histozoo.report.tables import percent, show, show_p
 from histozoo.report.tradeoff import forest
 
@@ -41,7 +39,3 @@ def _environment() -> jinja2.Environment:
         function.__name__: function for function in (forest, machine, percent, show, show_p, table_id)
     }
     return environment
-
-
-def page(name: str, sections: Sequence[Section], **values: Any) -> str:
-    return render(f"{name}.html", sections=sections, **values)

@@ -100,7 +100,7 @@ def on_uncertainty(results: Sequence[Result], lines: Sequence[Mapping[str, Any]]
     legend = [f"Intervals come from {left_out(results[0])}."]
     if any("p_vs_best" in line for line in lines):
         legend.append(
-            '"Unclear" rows cannot be told from the best: their paired test gives p of 0.05 or more, once '
+            "An unclear row cannot be told from the best: its paired test gives p of 0.05 or more, once "
             "corrected for all pairs of rows. With few groups, even a wide gap can be unclear."
         )
     return legend

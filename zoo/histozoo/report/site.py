@@ -1,6 +1,7 @@
 """A board's files: tables, a page, a page a row, and figures. None loads anything from elsewhere."""
 
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,12 @@ import pandas as pd
 
 from histozoo.data.files import write_text
 from histozoo.report import charts
+from histozoo.report.gallery import FOLDER
 from histozoo.report.latex import latex
 from histozoo.report.lines import table_id
 from histozoo.report.overall import Overall
 from histozoo.report.page import render
+from histozoo.report.results import RESULT
 from histozoo.report.sections import Section
 from histozoo.report.spreadsheet import write_csv
 from histozoo.report.text import markdown
@@ -63,3 +66,14 @@ def write_site(
     for path in (*out.glob("rows/*"), *out.glob("figures/*")):  # of rows that have been deleted
         if _OURS.fullmatch(name := path.relative_to(out).as_posix()) and name not in files:
             path.unlink(missing_ok=True)
+
+
+def share_pictures(site: Path, folders: Mapping[str, Path], wanted: bool) -> None:
+    """Copies the rows' pictures to a site, after taking away any that an earlier build left there."""
+    for copy in site.glob(f"results/*/{FOLDER}"):
+        if not (copy.parent / RESULT).exists():
+            shutil.rmtree(copy)
+    (site / "pictures.html").unlink(missing_ok=True)
+    for row, folder in folders.items() if wanted else ():
+        if (folder / FOLDER).is_dir():
+            shutil.copytree(folder / FOLDER, site / "results" / row / FOLDER)
