@@ -16,6 +16,7 @@ from histozoo_plugins import heads
 from histozoo_plugins.heads import ecoc, kernel
 
 ALL = [heads.logistic, heads.linear_svm, heads.rbf_svm, heads.ecoc_svm, heads.cascade_svm, heads.knn]
+ALL += [heads.late_fusion, heads.site_logistic]
 
 
 def problem(n_classes, n=300, width=20):

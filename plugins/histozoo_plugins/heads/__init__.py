@@ -18,6 +18,20 @@ def logistic(C: float | None = None, balanced: bool = True) -> Any:
     return Logistic(C, balanced)
 
 
+def late_fusion(C: float | None = None, balanced: bool = True) -> Any:
+    _check_positive(C=C)
+    from histozoo_plugins.heads.fusion import LateFusion
+
+    return LateFusion(C, balanced)
+
+
+def site_logistic(strength: float = 100.0, C: float | None = None, balanced: bool = True) -> Any:
+    _check_positive(strength=strength, C=C)
+    from histozoo_plugins.heads.sites import SiteLogistic
+
+    return SiteLogistic(strength, C, balanced)
+
+
 def linear_svm(C: float | None = None, balanced: bool = True) -> Any:
     _check_positive(C=C)
     from histozoo_plugins.heads.linear import LinearSVM
@@ -75,6 +89,8 @@ def knn(k: int | None = None, balanced: bool = True) -> Any:
 def histozoo_heads() -> list[histozoo.Head]:
     return [
         histozoo.Head("logistic", logistic, summary="Multinomial logistic regression"),
+        histozoo.Head("late-fusion", late_fusion, summary="A logistic head a backbone of a+b, averaged"),
+        histozoo.Head("site-logistic", site_logistic, summary="Logistic, discounting how sites differ"),
         histozoo.Head("linear-svm", linear_svm, summary="Linear SVMs, one class against the rest"),
         histozoo.Head("rbf-svm", rbf_svm, summary="Gaussian-kernel SVMs, one class against one"),
         histozoo.Head("ecoc-svm", ecoc_svm, summary="Linear SVMs, one against one, decoded by hinge loss"),

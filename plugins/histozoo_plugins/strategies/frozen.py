@@ -16,7 +16,9 @@ class Frozen:
 
     def fit(self, training: histozoo.Training) -> None:
         views = [training.patches.features(view) for view in range(training.patches.n_views)]
-        self.head = training.fit_head(np.concatenate(views) if views[1:] else views[0])
+        features = np.concatenate(views) if views[1:] else views[0]
+        del views  # a second copy of the features, while the head makes its own
+        self.head = training.fit_head(features)
 
     def predict_proba(self, patches: histozoo.Patches) -> NDArray[Any]:
         views = range(patches.n_views if self.test_views else 1)

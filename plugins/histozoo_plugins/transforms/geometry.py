@@ -12,6 +12,11 @@ def flips(image: Image) -> list[Image]:
     return [np.rot90(side, turns) for side in (image, image[:, ::-1]) for turns in range(4)]
 
 
+def two_views(image: Image) -> list[Image]:
+    """A turn tells a network more than a mirror image, which its pretraining taught it to ignore."""
+    return [image, np.rot90(image)]
+
+
 def six_views(image: Image) -> list[Image]:
     return [*(np.rot90(image, turns) for turns in range(4)), image[:, ::-1], image[::-1]]
 
@@ -41,6 +46,7 @@ def affine(
 def histozoo_transforms() -> list[histozoo.Transform]:
     return [
         histozoo.Transform("flips", flips, summary="Eight views: every flip and quarter turn"),
+        histozoo.Transform("two-views", two_views, summary="The patch and its quarter turn"),
         histozoo.Transform("six-views", six_views, summary="The GLUT-1 study's: four turns and two flips"),
         histozoo.Transform(
             "affine", affine, summary="Random: the frozen-section study's zoom, shift and flips"
