@@ -20,6 +20,12 @@ for strategy in head-only last-stages lora finetune scratch; do
     histozoo run classify --data pcam-1000.csv -b resnet18 --strategy "$strategy" --out "$boards/pcam-1000"
 done
 
+rm -rf "$boards/presets"
+for data in kather2016.csv "kather2016.csv --split random" pcam-1000.csv; do
+    # shellcheck disable=SC2086
+    histozoo run classify --data $data --preset best --preset quick -b resnet50 --out "$boards/presets"
+done
+
 python "$boards/assemble_slides.py" kather2016.csv "$HISTOZOO_CACHE/assembled"
 cp -r pcam pcam-1000.csv "$HISTOZOO_CACHE/assembled"
 cd "$HISTOZOO_CACHE/assembled"
