@@ -16,7 +16,9 @@ SIZES = {"none": (0, 0), "1 to 2 tiles": (1, 2), "4 to 9 tiles": (3, 9), "12 to 
 def describe(listing: str, folder: str) -> str:
     tiles, board = pd.read_csv(listing).set_index("path")["lesion_tiles"], histozoo.leaderboard(folder)
     rows = []
-    for line in board.to_pandas().sort_values(["aggregator", "corrector"]).itertuples():
+    for line in (
+        board.to_pandas().query("backbone != 'colour'").sort_values(["aggregator", "corrector"]).itertuples()
+    ):
         slides, patches = (
             board.predictions(line.row, level).query("split == 'test'") for level in ("slide", "patch")
         )

@@ -60,9 +60,12 @@ def split_cohort(root, per_class=24, classes="ab"):
 
 
 def only_row(board):
+    """But for the colour-only row beside it."""
     assert not board.failures, board.failures[0].error
-    rows = board.results.items()  # but for the colour-only row that stands beside it
-    ((row, result),) = [each for each in rows if len(rows) == 1 or each[1]["recipe"]["backbone"] != "colour"]
+    rows = board.results.items()
+    ((row, result),) = [
+        (row, own) for row, own in rows if own["recipe"]["backbone"] != "colour" or own["recipe"]["transform"]
+    ] or rows
     return result, board.predictions(row)
 
 

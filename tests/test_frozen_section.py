@@ -27,7 +27,9 @@ QUICK = ["finetune:epochs=1", "scratch:epochs=1"]
 
 def run(data, **settings):
     return histozoo.run(
-        "frozen-section", data, **{"patch_px": 32, "stride_px": 32, "fractions": 1, **settings}
+        "frozen-section",
+        data,
+        **{"patch_px": 32, "stride_px": 32, "fractions": 1, "baseline": False, **settings},
     )
 
 
@@ -72,6 +74,12 @@ def test_the_first_recipe_of_a_board_is_the_reference_at_every_size_however_it_w
     assert "against lbp on as much data" in str(board)
     subsets = [[fit["trained_on"] for fit in board.results[row]["fits"]] for row in lines["row"][:, 4]]
     assert subsets[0] == subsets[1] and {len(each) for each in subsets[0]} == {4}
+
+
+def test_the_colour_only_row_takes_the_runs_aggregator_and_is_no_reference(slides):
+    board = run(slides, backbone="lbp", aggregator="top-k", baseline=True).to_pandas().set_index("backbone")
+    assert board["aggregator"].to_dict() == {"lbp": "top-k", "colour": "top-k"}
+    assert board.loc["lbp", "against"] == "" and board["table"].nunique() == 1
 
 
 def test_a_cohort_with_no_outlines_still_gets_a_leaderboard(root, slides):

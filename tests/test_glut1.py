@@ -52,7 +52,7 @@ def test_published_figures_may_be_numbers():
 
 def test_the_paper_protocol_runs_as_stated_and_each_rows_command_makes_it_again(phantom, tiny_resnet):
     board = histozoo.run("glut1", phantom, protocol="paper", backbone=tiny_resnet, option="finetune:epochs=1")
-    assert not board.failures and len(board.results) == 3
+    assert not board.failures and len(board.results) == 4  # with dab-share and colour
     (tuned,) = (each for each in board.results.values() if "training" in each["fits"][0])
     (record,) = tuned["fits"][0]["training"]
     assert (record["n_examples"], record["n_validation"], record["batch"]) == (6 * 144, 0, 128)

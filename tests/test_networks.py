@@ -276,7 +276,7 @@ def test_auto_takes_16_bits_only_where_they_agree(tiny_resnet, monkeypatch):
 
 def test_precision_is_part_of_a_rows_identity(tiny_resnet, table):
     for precision in ("auto", "fp32"):
-        board = histozoo.run("classify", table, backbone=tiny_resnet, precision=precision)
+        board = histozoo.run("classify", table, backbone=tiny_resnet, precision=precision, baseline=False)
     assert board.to_pandas()["precision"].is_unique
     assert len({board.predictions(row)["p_a"].sum() for row in board.results}) == len(board.results)
 
@@ -296,9 +296,9 @@ def test_later_runs_import_no_torch(tiny_resnet, table, tmp_path):
 data, model = {str(table)!r}, {str(tiny_resnet)!r}
 board = histozoo.run("classify", data, backbone=model, head=sys.argv[1], device="cpu")
 print(len(board.results), *sorted({{"torch", "openvino", "timm"}} & sys.modules.keys()))"""
-    assert python("-c", script, "knn").stdout.split() == ["2"]
+    assert python("-c", script, "knn").stdout.split() == ["3"]
     shutil.rmtree(tmp_path / "cache" / "features")
-    assert python("-c", script, "rbf-svm").stdout.split() == ["3", "openvino"]
+    assert python("-c", script, "rbf-svm").stdout.split() == ["4", "openvino"]
 
 
 @pytest.mark.skipif(not (torch.cuda.is_available() or torch.backends.mps.is_available()), reason="no GPU")

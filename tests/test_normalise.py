@@ -123,7 +123,7 @@ def test_the_target_travels_with_the_result_and_the_model_and_another_misses_the
         transform=f"macenko:target={target}",
         strategy="head-only:epochs=1",
     )
-    ((row, result),) = board.results.items()
+    row = (result := only_row(board)[0])["row"]
     numbers = result["stain_targets"]["macenko"]
     assert find_saved(board.folders[row])[0].targets == {"macenko": numbers}
     by_numbers = chain(f"macenko:target={'/'.join(map(str, numbers))}")

@@ -66,7 +66,7 @@ def test_outside_plugins_run_end_to_end(toys, table, recipe):
 
 def test_an_outside_suite_reads_its_own_layout_and_brings_its_recipes(toys, root):
     cohort(root)[["path", "label"]].to_csv(root / "mine.txt", sep=" ", header=False, index=False)
-    board = histozoo.run("listed:name=mine.txt", root)
+    board = histozoo.run("listed:name=mine.txt", root, baseline=False)
     assert board.to_pandas()[["backbone", "head", "n_test", "auc"]].to_numpy().tolist() == [
         ["mean-colour", "forest", 24, 1]
     ]
@@ -94,7 +94,9 @@ def test_a_corrector_adds_a_class_that_is_scored_but_never_trained(toys, root, s
 
 def test_an_aggregator_is_fitted_on_slide_labels_alone(toys, root, slides):
     data = write_table(root, slides.drop(columns="label"))
-    result, predictions = only_row(histozoo.run("classify", data, backbone="mean-colour", aggregator="bag"))
+    result, predictions = only_row(
+        histozoo.run("classify", data, backbone="mean-colour", aggregator="bag", baseline=False)
+    )
     assert (result["level"], accuracy(result, "slide"), len(predictions)) == ("slide", 1, 10)
     trained = [seen for seen in toys.SEEN if isinstance(seen, set)]
     tested = predictions.groupby("fold")["id"].agg(set)
@@ -218,7 +220,7 @@ def test_a_broken_plugin_is_listed_and_harms_no_other(install, table, source, re
     (problem,) = listing["problems"]
     assert "p2" in problem and reason in problem
     assert problem in invoke("list").stdout
-    assert len(histozoo.run("classify", table, backbone=["one", "three"]).results) == 2
+    assert len(histozoo.run("classify", table, backbone=["one", "three"], baseline=False).results) == 2
 
 
 def test_two_plugins_of_one_name_are_reported_and_can_be_told_apart(install, table):
@@ -248,7 +250,9 @@ def test_a_failed_row_leaves_the_others_saved(install, table, body, reason):
 def test_editing_a_plugin_outdates_its_rows_and_features_but_a_comment_does_not(install, table):
     def accuracies(source):
         install("mine", source)
-        return sorted(histozoo.run("classify", table, backbone="mine").to_pandas()["accuracy"])
+        return sorted(
+            histozoo.run("classify", table, backbone="mine", baseline=False).to_pandas()["accuracy"]
+        )
 
     assert accuracies(plugin("mine")) == [1]
     assert accuracies(plugin("mine") + "    # a remark\n") == [1]
@@ -261,7 +265,7 @@ def test_editing_a_module_beside_a_plugin_outdates_it_too(install, table, tmp_pa
         (tmp_path / "site" / "my_gain.py").write_text(f"GAIN = {gain}")
         sys.modules.pop("my_gain", None)
         install("mine", "    import my_gain" + plugin("mine", "my_gain.GAIN * image.mean(axis=(0, 1))"))
-        board = histozoo.run("classify", table, backbone="mine")
+        board = histozoo.run("classify", table, backbone="mine", baseline=False)
     assert board.to_pandas()["accuracy"].tolist() == [1, 0.5]
 
 

@@ -66,9 +66,8 @@ def test_a_result_holds_the_command_and_the_recipe_that_make_it_again(root):
     again, repeated = only_row(histozoo.leaderboard("again"))
     assert again["row"] == result["row"]
     pd.testing.assert_frame_equal(repeated, predictions)
-    assert list(
-        histozoo.run("classify", root, recipes=[result["recipe"]], seed=4, group_from=r"P\d").results
-    ) == [result["row"]]
+    board = histozoo.run("classify", root, recipes=[result["recipe"]], seed=4, group_from=r"P\d")
+    assert only_row(board)[0]["row"] == result["row"]
 
 
 def test_a_frame_gives_the_row_of_its_table(root, monkeypatch):
@@ -116,7 +115,7 @@ def test_names_stay_text_everywhere(root):
     assert set(predictions["group"]) == set(groups.values())
     with (OUT / "results" / result["row"] / "predictions.csv").open() as file:
         assert not any(cell.startswith(("=", "@")) for line in csv.reader(file) for cell in line)
-    page = board.page.read_text()
+    page = (OUT / "rows" / f"{result['row']}.html").read_text()
     assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page and "<i>" not in page
     assert r"\<i\>a\_b\|c.csv" in (OUT / "leaderboard.md").read_text()
 

@@ -19,7 +19,9 @@ STILL = "epochs=1,optimiser=sgd,head_rate=1e-30"  # a head that all but stays as
 @pytest.fixture
 def run(tiny_resnet):
     def run(data, strategy, out, backbone=tiny_resnet, **arguments):
-        return histozoo.run("classify", data, backbone=backbone, strategy=strategy, out=out, **arguments)
+        return histozoo.run(
+            "classify", data, backbone=backbone, strategy=strategy, out=out, baseline=False, **arguments
+        )
 
     return run
 

@@ -125,7 +125,12 @@ def test_the_docs_strategy_runs_and_follows_its_transforms(install, table, tiny_
         "biases", next(block for block in page.split("```") if "class Biases" in block).removeprefix("python")
     )
     board = histozoo.run(
-        "classify", table, backbone=tiny_resnet, strategy="biases", transform=["none", "flips", "affine"]
+        "classify",
+        table,
+        backbone=tiny_resnet,
+        strategy="biases",
+        transform=["none", "flips", "affine"],
+        baseline=False,
     )
     assert not board.failures
     assert len({tuple(board.predictions(row)["p_a"]) for row in board.results}) == 3

@@ -51,7 +51,9 @@ def train(data, tiny_resnet):
 
     def train(strategy, backbone=tiny_resnet, data=data, **arguments):
         out = f"out{next(outs)}"
-        board = histozoo.run("classify", data, backbone=backbone, strategy=strategy, out=out, **arguments)
+        board = histozoo.run(
+            "classify", data, backbone=backbone, strategy=strategy, out=out, baseline=False, **arguments
+        )
         result, predictions = only_row(board)
         return result, predictions, weights_of(board)
 

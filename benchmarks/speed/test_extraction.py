@@ -24,7 +24,9 @@ def test_extraction(source, data, bare_network, forget, benchmark, figure, monke
     monkeypatch.setattr(extract, "_chunks", taking_turns)
     monkeypatch.setattr(rows, "extract", lambda *arguments: benchmark.pedantic(extract.extract, arguments))
     forget("features")
-    board = histozoo.run("classify", data / "kather2016.csv", backbone=source, head="knn", device="cpu")
+    board = histozoo.run(
+        "classify", data / "kather2016.csv", backbone=source, head="knn", device="cpu", baseline=False
+    )
     (reading,) = (result["seconds"]["read"] for result in board.results.values())
     bare = sum(bare_seconds)
     ours = benchmark.stats["min"] - bare  # with compiling, resizing and writing the cache

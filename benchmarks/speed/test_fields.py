@@ -55,7 +55,9 @@ def test_lbp(blocks, once, figure, benchmark, turn):
 @pytest.mark.parametrize("turn", range(5))
 def test_correcting_one_field(phantom, blocks, once, figure, turn):
     """Larger fields repeat a real row's first one."""
-    board = histozoo.run("cardiovascular", phantom, backbone="lbp", head="cascade-svm", corrector="none")
+    board = histozoo.run(
+        "cardiovascular", phantom, backbone="lbp", head="cascade-svm", corrector="none", baseline=False
+    )
     saved = board.predictions(*board.results)
     one, classes = saved[saved["slide"] == saved["slide"][0]], ("EA", "HE", "LC", "LR", "LV", "MA")
     once("correction: features of 300 blocks", lambda: list(map(lbp, blocks)))

@@ -61,7 +61,7 @@ def test_feat_concat_at_the_papers_size(data, once, figure, monkeypatch):
     monkeypatch.setattr(L1Select, "fit", timed)
     backbone = "densenet201:size_px=64+resnet50:size_px=64+resnet50:size_px=96,stages=3"
     board = histozoo.run(
-        "classify", table, backbone=backbone, transform="six-views", head="l1-select+ecoc-svm"
+        "classify", table, backbone=backbone, transform="six-views", head="l1-select+ecoc-svm", baseline=False
     )
     (result,) = board.results.values()
     figure("heads: l1-select+ecoc-svm, s", result["seconds"]["fit"])

@@ -45,7 +45,7 @@ def test_images_a_second(data, process, figure, benchmark, turn):
                 "--out",
                 name,
             ]
-            words += ["--strategy", f"{strategy},early_stop=false", "--precision", precision]
+            words += ["--strategy", f"{strategy},early_stop=false", "--precision", precision, "--no-baseline"]
             process("-m", "histozoo", *words, name=f"training: {name}")
             (result,) = histozoo.leaderboard(name).results.values()
             (record,) = result["fits"][0]["training"]

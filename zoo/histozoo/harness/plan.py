@@ -39,6 +39,7 @@ class Row:
     listed: int = 0
     """Its recipe's place in the run."""
     members: Sequence["Row"] = ()
+    preset: str = ""
     plain: "Row | None" = None
     """The row of the same patch predictions with nothing after them. It need not be in the run."""
 

@@ -93,6 +93,8 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         "command": _command(row),
     }
     result["scores"] = {level: score_table(table, result["data"], level) for level, table in tables.items()}
+    if row.preset:
+        result["preset"] = row.preset
     if outcome.maps:
         result["maps"] = outcome.maps
     if row.start:

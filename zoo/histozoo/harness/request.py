@@ -13,7 +13,7 @@ import pandas as pd
 
 from histozoo.api.errors import InputError
 from histozoo.api.recipe import Recipe
-from histozoo.api.records import Suite
+from histozoo.api.records import Preset, Suite
 from histozoo.api.tiling import Tiling
 from histozoo.data.loading import Reading
 from histozoo.data.portions import Portion, make_portions
@@ -23,7 +23,7 @@ from histozoo.data.slides.marking import Marking
 from histozoo.harness.arguments import listed
 from histozoo.harness.grid import grid, sets_options, with_options
 from histozoo.harness.registry import Registry
-from histozoo.harness.resolve import Use
+from histozoo.harness.resolve import Use, with_defaults
 from histozoo.harness.task import Task, read_samples
 
 Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
@@ -37,7 +37,7 @@ class Request:
     data: Data
     pretrain_data: Data
     bases: Sequence[Recipe]
-    presets: Sequence[Recipe]
+    presets: Sequence[Preset]
     flags: dict[str, list[str]]
     options: Sequence[str]
     shares: tuple[list[float], list[int]]
@@ -71,8 +71,20 @@ class Request:
         return bool(self.flags["corrector"] or self.bases) or sets_options(self.options, corrector)
 
     def recipes(self, has_patch_labels: bool | None = None) -> list[Recipe]:
-        own = self.bases, self.flags, self.options, self.registry, has_patch_labels, self.presets
+        own = (
+            self.bases,
+            self.flags,
+            self.options,
+            self.registry,
+            has_patch_labels,
+            [each.recipe for each in self.presets],
+        )
         return grid(self._defaults, *own)
+
+    def preset_of(self, recipe: Recipe) -> str:
+        """As far as the patch predictions go."""
+        named = {with_defaults(each.recipe, self.registry).plain: each.name for each in self.presets}
+        return named.get(recipe.plain, "")
 
     def with_options(self, recipe: Recipe) -> Recipe:
         return with_options(recipe, self._defaults, self.options)

@@ -102,7 +102,7 @@ def run(
         data=data,
         pretrain_data=pretrain_data,
         bases=list(map(arguments.read_recipe, recipes)),
-        presets=[find_one(registry, Preset, name).record.recipe for name in texts(preset)],
+        presets=[find_one(registry, Preset, name).record for name in texts(preset)],
         flags={part: texts(names) for part, names in parts.items()},
         options=texts(option),
         shares=arguments.read_shares(fractions, train_groups),
@@ -125,6 +125,7 @@ def _execute(request: Request) -> Board:
     starts = plan_starts(request, task, recipes, out, failures)
     execute_rows(_distinct(starts), out / PRETRAINING, failures)
     rows = plan_rows(task, *with_starts(recipes, starts, request, failures), portions, failures)
+    rows = [replace(row, preset=request.preset_of(row.recipe.recipe)) for row in rows]
     try:
         execute_rows(_baselines(request, task, rows, portions, failures) + rows, out, failures)
     finally:

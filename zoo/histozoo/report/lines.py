@@ -25,7 +25,9 @@ def scored(result: Result) -> dict[str, tuple[str, str]]:
 def flat(result: Result, tested: Tested | None = None) -> dict[str, Any]:
     line = {"row": result["row"], "suite": result["suite"]} | {part: result["recipe"][part] for part in PARTS}
     line |= {
-        name: result[name] for name in ("fraction", "train_groups", "draws", "precision") if name in result
+        name: result[name]
+        for name in ("preset", "fraction", "train_groups", "draws", "precision")
+        if name in result
     }
     for prefix, (level, split) in scored(result).items():
         if (scores := result["scores"].get(level, {}).get(split, {})) or not prefix:

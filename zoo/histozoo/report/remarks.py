@@ -106,12 +106,11 @@ def on_uncertainty(results: Sequence[Result], lines: Sequence[Mapping[str, Any]]
     return legend
 
 
-def on_overlap(named: Sequence[tuple[str, Result]], lines: Sequence[Mapping[str, Any]]) -> list[str]:
+def on_overlap(results: Sequence[Result], lines: Sequence[Mapping[str, Any]]) -> list[str]:
     kinds: dict[str, list[str]] = {}
-    for (_, result), line in zip(named, lines, strict=True):
-        kinds.setdefault(line["pretraining_overlap"], []).append(
-            result["recipe"]["backbone"].partition(":")[0]
-        )
+    for result, line in zip(results, lines, strict=True):
+        names = dict.fromkeys(each["name"] for each in result["backbones"])
+        kinds.setdefault(line["pretraining_overlap"], []).append("+".join(names))
     if set(kinds) == {"unseen"}:
         return ["By what is declared, no backbone was pretrained on this data."]
     words = {

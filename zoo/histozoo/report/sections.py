@@ -130,6 +130,7 @@ class Section:
         firsts = {size: at for at, (size, _) in reversed(list(enumerate(keys)))}
         ranks = [keys.index(key) - firsts[key[0]] + 1 for key in keys]  # equal scores share one
         columns = {"#": list(map(str, ranks))}
+        columns["preset"] = [line.get("preset", "") for line in lines]
         columns |= {part: [self._marks.shorten(str(line[part])) for line in lines] for part in parts}
         amounts = (
             (percent(own["fraction"]), f"{own.get('train_groups', 0):g}", str(own.get("draws", 1)))
@@ -147,7 +148,7 @@ class Section:
         columns["row"] = [line["row"] for line in lines]
         header = [title for title, own in columns.items() if any(own) or title in scores.values()]
         cells = [list(row) for row in zip(*map(columns.__getitem__, header), strict=True)]
-        texts = (*parts, _INTERVAL, _VERDICT, "pretraining", "row")
+        texts = ("preset", *parts, _INTERVAL, _VERDICT, "pretraining", "row")
         return Table(header, cells, [title not in texts for title in header], self._marks.notes)
 
     def _certainty(self, ranks: Sequence[int]) -> dict[str, list[str]]:
@@ -284,7 +285,7 @@ class Section:
             *remarks.on_errors(self.results, self.efficiency),
             *remarks.on_tests(self.named, self.tests),
             *remarks.on_correction(self.results),
-            *remarks.on_overlap(self.named, self.lines),
+            *remarks.on_overlap(self.results, self.lines),
         ]
 
 
