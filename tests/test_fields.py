@@ -77,6 +77,12 @@ def test_columns_and_rows(root, blocks, first, names):
     assert found(read(write_table(root, table), patch_px=32)) == EXPECTED
 
 
+def test_sparse_columns_and_rows_are_no_pixels(root, blocks):
+    table = pd.DataFrame({"path": "fields/f.png", "col": [0, 3], "row": [0, 2], "label": ["a", "b"]})
+    labelled = [each for each in found(read(write_table(root, table), patch_px=32)) if each[2]]
+    assert labelled == [(0, 0, "a", 0), (96, 64, "b", 220)]
+
+
 def test_blocks_that_are_not_listed_are_cut_without_a_label(root, blocks):
     samples = read(write_table(root, blocks[blocks.label != "a"]))
     assert found(samples) == [(x, y, label.strip("a"), shade) for x, y, label, shade in EXPECTED]
@@ -240,3 +246,4 @@ def test_block_files_are_placed_by_field_row_and_column(root):
 def test_a_microarrays_rows_and_columns_are_no_positions(root):
     table = cohort(root).assign(row="B", column=3, field=1)
     assert not {"x", "slide"} & set(load_samples(write_table(root, table)).table)
+    assert "slide" not in load_samples(write_table(root, table.assign(x=range(24), y=0))).table

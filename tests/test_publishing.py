@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import histozoo
-from helpers import cohort, invoke, only_row, write_table
+from helpers import cohort, invoke, noisy, only_row, save, write_table
 from histozoo import InputError
 from histozoo.report.standing import overlap
 from histozoo.report.tradeoff import pareto
@@ -62,7 +62,10 @@ def test_compare_is_a_paired_test_over_groups(board):
         assert [line["p"], line["low"]] == pytest.approx(
             [expected.pvalue, expected.confidence_interval().low]
         )
-    assert "By balanced acc., B is better." in invoke("compare", second, first / "result.json").output
+    assert (
+        "By balanced acc. on the test data, B is better."
+        in invoke("compare", second, first / "result.json").output
+    )
     assert "no row's folder" in invoke("compare", first, OUT).output
 
 
@@ -108,6 +111,7 @@ def edit_predictions(folder, change):
             lambda own: own["scores"]["patch"]["test"].update(auc=0.99),
             "gives patch test auc as 0.99",
         ),
+        (edit_result, lambda own: own.update(seconds=None), "result.json is damaged"),
         (edit_result, lambda own: own.update(row="../x"), "row id is no plain word"),
         (edit_predictions, lambda own: own.assign(predicted=own["label"]), "but predictions.csv gives 1.0"),
         (edit_predictions, lambda own: own[own["label"] == own["predicted"]], "gives patch test n as 24"),
@@ -160,6 +164,7 @@ def test_overlap_with_pretraining_data(pretraining, origins, expected):
 def test_a_backbone_that_saw_the_data_is_marked_on_the_board(install, table):
     source = "lambda: [histozoo.Backbone('seer', function=lambda image: image[0, 0], pretraining='TCGA')]"
     install("seer", f"import histozoo\nhistozoo_backbones = histozoo.hookimpl({source})")
+    histozoo.run("classify", table, backbone="seer")
     board = histozoo.run("classify", table, backbone="seer", data_origin="TCGA-BRCA")
     assert board.to_pandas().set_index("backbone")["pretraining_overlap"].to_dict() == {
         "seer": "seen",
@@ -192,6 +197,51 @@ def test_a_published_site_holds_no_pixels_or_paths_unless_asked(table, tiny_resn
         path for path, text in plain.items() if os.fsencode(tmp_path.parent) in text or b".jpg" in text
     ]
     assert b"--data table.csv" in plain[Path(f"site/rows/{next(iter(board.results))}.html")]
+
+
+def test_a_site_tells_like_named_files_apart_and_names_no_sample(install, root, table, tmp_path):
+    install(
+        "tint",
+        """
+        import histozoo, pathlib
+        def tint(image, target: pathlib.Path):
+            return image
+        histozoo_transforms = histozoo.hookimpl(lambda: [histozoo.Transform("tint", tint)])
+        """,
+    )
+    for name, shade in (("one", 60), ("twó", 90)):
+        save(tmp_path / name / "target.png", noisy((200, shade, 160), 0))
+    frame = pd.read_csv(table)
+    shutil.copy(root / frame["path"][0], root / "secret.png")
+    data = write_table(root, pd.concat([frame, frame[:1].assign(path="secret.png", label="b")]))
+    transforms = [f"tint:target={tmp_path / name / 'target.png'}" for name in ("one", "twó")]
+    local = histozoo.run(
+        "classify", data, backbone="colour", transform=transforms, strategy="vote", group_from=r"P\d|sec"
+    )
+    assert "secret.png" in str(local)
+    (mine := tmp_path / "site/results/exp1/pictures/mine.png").parent.mkdir(parents=True)
+    mine.touch(), (tmp_path / "site/index.html").write_text("mine")
+    shown = histozoo.leaderboard([OUT], out="site").to_pandas()
+    assert set(shown["transform"]) == {"", "tint:target=target.png#1", "tint:target=target.png#2"}
+    text = "".join(path.read_text() for path in Path("site").rglob("*.html"))
+    assert not any(word in text for word in ("secret", tmp_path.name, "P0_0"))
+    assert mine.exists() and Path("site/index.html").read_text() == "mine"
+
+
+def test_of_two_results_with_one_id_the_first_counts_and_the_other_is_named(board, caplog):
+    shutil.copytree(OUT, "theirs")
+    edit_result(
+        Path("theirs/results") / folder_of(board, "lbp").name, lambda own: own["recipe"].update(backbone="x")
+    )
+    assert "lbp" in histozoo.leaderboard(OUT, "theirs").to_pandas()["backbone"].tolist()
+    assert caplog.text.count("is left out") == 1
+
+
+def test_a_leaky_split_cannot_pass_for_a_sound_one(table):
+    (folder,) = histozoo.run("classify", table, backbone="colour", split="random").folders.values()
+    edit_result(folder, lambda own: own["split"].update(description="5 folds; 6 groups, each kept whole"))
+    with pytest.raises(InputError, match="keeps groups whole, but"):
+        histozoo.leaderboard(OUT)
 
 
 def test_a_deleted_row_loses_its_page_and_other_files_stay(board):

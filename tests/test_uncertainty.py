@@ -44,6 +44,12 @@ def test_for_independent_cases_the_interval_is_wilsons(right):
     assert interval(of_means(np.arange(500) < right)) == pytest.approx(list(expected), abs=2e-4)
 
 
+def test_many_classes_and_cases():
+    truth = np.arange(2000) % 40
+    found = leave_out(truth, truth, np.eye(40)[truth], blocks_of(np.arange(2000)), None, None)
+    assert all((own == 1).all() and len(own) == 1000 for own in found.values())
+
+
 def test_a_perfect_score_has_an_interval_and_one_group_has_none():
     assert interval(of_means([1] * 20)) == pytest.approx([20 / (20 + stats.t.ppf(0.975, 19) ** 2), 1])
     assert interval(Estimate(np.array([0.9]), np.array([np.nan]))) is None

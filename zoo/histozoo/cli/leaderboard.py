@@ -6,7 +6,11 @@ from histozoo.cli.run import print_board
 
 @click.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
-@click.option("--out", metavar="DIR", help="Where to write the site. With one DIR, that is the default.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="Where to write a site to publish. Without it, one DIR gets its own local report again.",
+)
 @click.option("--with-pictures", is_flag=True, help="Copy the rows' pictures, which show the data's pixels.")
 @click.option("--with-paths", is_flag=True, help="Keep local folders in recipes and commands.")
 def leaderboard(folders: tuple[str, ...], out: str | None, **shown: bool) -> None:

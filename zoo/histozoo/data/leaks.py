@@ -39,6 +39,7 @@ def check_copies(samples: Samples, copies: Copies, sides: Array, notes: list[str
     names = samples.column("slide" if samples.slides else "id")
 
     def name_files(rows: Array, marks: Array) -> str:
+        """In a note, put it after ", such as": that is what a published site leaves out."""
         one_each = dict(zip(marks[rows], names[rows], strict=True))
         return " and ".join(f"{name} ({mark})" for mark, name in one_each.items())
 
@@ -52,8 +53,9 @@ def check_copies(samples: Samples, copies: Copies, sides: Array, notes: list[str
         )
     if shared := straddling(copies.near, sides):
         notes.append(
-            f"The split parts near copies of {count(len(shared), 'picture')}, which flatters the scores: "
-            f"{name_files(copies.near == shared[0], sides)}, for one. histozoo audit shows them."
+            f"The split parts near copies of {count(len(shared), 'picture')}, such as "
+            f"{name_files(copies.near == shared[0], sides)}. That flatters the scores. "
+            "histozoo audit shows them."
         )
     elif extra := len(sides) - len(np.unique(copies.near)):
         kind = "Exact copies" if np.array_equal(copies.exact, copies.near) else "Exact or near copies"

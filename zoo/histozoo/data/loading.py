@@ -52,11 +52,12 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
     table, source, root, are_listed_slides = list_data(data, how, root, notes)
     if how.only_training and "split" in table:
         table = table[~table["split"].map(split_of).isin(["test", "external"])]
+    by_cell = "x" not in table
     table = clean_labels(with_positions(table), source, notes)
     is_labelled = table.filter(["label", "slide_label"]).any(axis=None)
     is_marked = "annotation" in table and bool(how.marking.given or how.marking.usual or not is_labelled)
     if is_marked or lists_blocks(table):
-        return _checked(_load_fields(table, is_marked, source, root, how, notes), notes)
+        return _checked(_load_fields(table, is_marked, by_cell, source, root, how, notes), notes)
     if how.marking.given:
         raise InputError(
             f"--mask-classes is for fields with masks, and {source} has no 'mask' column or folder."
@@ -99,7 +100,13 @@ def list_data(
 
 
 def _load_fields(
-    table: pd.DataFrame, is_marked: bool, source: str, root: Path | None, how: Reading, notes: list[str]
+    table: pd.DataFrame,
+    is_marked: bool,
+    by_cell: bool,
+    source: str,
+    root: Path | None,
+    how: Reading,
+    notes: list[str],
 ) -> Samples:
     from histozoo.data.slides import fields
 
@@ -111,7 +118,7 @@ def _load_fields(
         table = table.assign(slide_label=table["label"]) if table["label"].all() else table
         blocks, cut, tiling = fields.cut_marked(table, source, root, how, notes)
     else:
-        blocks, cut, tiling = fields.cut_listed(table, source, how, notes)
+        blocks, cut, tiling = fields.cut_listed(table, by_cell, source, how, notes)
     return Samples(blocks, source, slides=cut, tiling=tiling, are_fields=True)
 
 

@@ -7,15 +7,17 @@ def with_positions(table: pd.DataFrame) -> pd.DataFrame:
     """`field`, `column` and `row` count only where they place blocks: elsewhere they mean other things."""
     columns, fields = table.filter(["column", "row"]), table.get("field")
     table = table.drop(columns=["field", *columns], errors="ignore")
-    is_grid = columns.shape[1] == 2 and columns.stack().str.fullmatch(r"[\d.,eE+]*\d").mean() > 0.5
-    if (
-        is_grid
-        and "x" not in table
-        and (fields is not None or "slide" in table or table["path"].duplicated().any())
-    ):
-        table = table.assign(x=columns["column"], y=columns["row"])
-    if fields is None or not fields.any() or not {"x", "y"} <= set(table) or lists_blocks(table):
+    if columns.shape[1] == 2 and "x" not in table:
+        are_numbers = columns.stack().str.fullmatch(r"[\d.,eE+]*\d")
+        # Where rows share a picture they can be nothing else, so a faulty one is named later.
+        if 2 * table["path"].nunique() <= len(table) or (
+            (fields is not None or "slide" in table) and are_numbers.all()
+        ):
+            table = table.assign(x=columns["column"], y=columns["row"])
+    if fields is None or fields.nunique() < 2 or not {"x", "y"} <= set(table) or lists_blocks(table):
         return table
+    if "slide_label" in table:
+        return table  # its slides are what is scored
     if "slide" in table and not table.duplicated(["slide", "x", "y"]).any():
         return table  # the positions count on the slide, whichever field a patch was seen in
     for column in (name for name in ("slide", "patient", "group") if name in table):

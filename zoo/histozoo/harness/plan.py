@@ -51,7 +51,6 @@ class Row:
         trainer = [training.VERSION, self.setup.device, self.setup.precision] if self.setup else []
         data += [] if self.portion.fraction == 1 else [self.portion.fraction, self.portion.fingerprint]
         data += [self.start["row"]] if self.start else []
-        data += [origin] if (origin := task.settings["data_origin"]) else []
         data += [member.id for member in self.members]
         return digest([VERSION, data, self.recipe.plugins, features, *trainer])[:12]
 

@@ -17,7 +17,7 @@ from histozoo.harness.lineage import exposure, seen_in
 from histozoo.harness.plan import Row
 from histozoo.harness.registry import Registry
 from histozoo.harness.request import Request
-from histozoo.harness.resolve import Resolved, resolve
+from histozoo.harness.resolve import Resolved, resolve, with_defaults
 from histozoo.harness.rows import plan_rows
 from histozoo.harness.task import Task
 from histozoo.report.board import Failure
@@ -46,7 +46,10 @@ def runnable(recipes: list[Recipe], request: Request) -> list[Recipe]:
         raise InputError(
             "init=in-domain needs --pretrain-data: the slides or patches to train that start on."
         )
-    return recipes if request.can_pretrain else plain
+    if request.can_pretrain:
+        return recipes
+    fewer = (replace(each, members=[own for own in each.members if not wants_start(own)]) for each in plain)
+    return [with_defaults(each, request.registry) if each.members else each for each in fewer]
 
 
 def resolve_with(recipe: Recipe, registry: Registry, start: Path | None = None) -> Resolved:

@@ -10,11 +10,10 @@ from typing import Any
 import pandas as pd
 
 from histozoo.engine import hardware
-from histozoo.harness.arguments import listed
 from histozoo.harness.cell import Outcome
 from histozoo.harness.plan import Row
 from histozoo.report.evidence import score_table
-from histozoo.report.results import save_result
+from histozoo.report.results import RESULT, read_result, save_result
 
 _LIBRARIES = (
     "histozoo",
@@ -38,7 +37,6 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         level: pd.concat(each).sort_values("id", kind="stable") for level, each in parts.items() if each
     }
     untrained = [name for name in samples.classes if name not in task.trained]
-    origins = [*task.suite.record.origins, *listed(task.settings["data_origin"])]
     notes, asked = list(task.suite.record.notes), task.settings["split"]
     if task.settings["protocol"] != "default" and asked not in (None, task.suite.record.split):
         notes.append(f"Here --split {asked} replaces the protocol's own split.")
@@ -63,7 +61,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             **({"scale": samples.ranks} if samples.ranks else {}),
             **({"tiling": vars(samples.tiling)} if samples.tiling else {}),
             **({"untrained": untrained} if untrained else {}),
-            **({"origins": origins} if origins else {}),
+            **({"origins": task.origins} if task.origins else {}),
             "backgrounds": samples.backgrounds,
             "notes": samples.notes,
         },
@@ -106,6 +104,13 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     if published := task.suite.record.published:
         result["published"] = vars(published)
     save_result(out, result, tables)
+
+
+def declare_origins(row: Row, out: Path) -> None:
+    """To a finished row: they say something of its data, and change no prediction."""
+    result = read_result(out / "results" / row.id / RESULT)
+    if row.task.settings["data_origin"] and result["data"].get("origins") != row.task.origins:
+        save_result(out, result | {"data": result["data"] | {"origins": row.task.origins}}, {})
 
 
 def _filled(tree: dict[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from histozoo.harness.forecast import Forecaster
 from histozoo.harness.pictures import write_pictures
 from histozoo.harness.plan import Row
 from histozoo.harness.predictor import read_inputs
-from histozoo.harness.record import record
+from histozoo.harness.record import declare_origins, record
 from histozoo.harness.resolve import Resolved
 from histozoo.harness.reuse import is_stored, open_predictor
 from histozoo.harness.task import Task
@@ -87,6 +87,9 @@ def forecast_rows(rows: list[Row], out: Path, scratch: Path, failures: list[Fail
 
 def execute_rows(planned: list[Row], out: Path, failures: list[Failure]) -> None:
     rows = [row for row in planned if not is_finished(out, row.id)]
+    for row in planned:
+        if is_finished(out, row.id):
+            declare_origins(row, out)
     if len(rows) < len(planned):
         log.info("%d of %d rows are already finished.", len(planned) - len(rows), len(planned))
     if not rows:

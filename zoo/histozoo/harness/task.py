@@ -57,6 +57,10 @@ class Task:
         untrained = {name.casefold() for name in self.suite.record.untrained}
         return tuple(name for name in self.samples.classes if name.casefold() not in untrained)
 
+    @property
+    def origins(self) -> list[str]:
+        return [*self.suite.record.origins, *filter(None, self.settings["data_origin"].split(","))]
+
     @cached_property
     def parted_slides(self) -> list[object]:
         return straddling(self.samples.column("slide"), self.split.sides)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +14,13 @@ import pandas as pd
 
 from histozoo.api.errors import InputError, describe, suggest
 from histozoo.api.recipe import Recipe
-from histozoo.data.files import write_bytes
 from histozoo.report.gallery import find_pictures
 from histozoo.report.overall import Overall, overall
 from histozoo.report.predictions import read_predictions
 from histozoo.report.private import without_paths
-from histozoo.report.results import PREDICTIONS, Result, find_results, read_result
+from histozoo.report.results import PREDICTIONS, RESULT, Result, find_results, read_result
 from histozoo.report.sections import Section, sections
-from histozoo.report.site import share_pictures, write_site
+from histozoo.report.site import share_pictures, write_index, write_site
 from histozoo.report.text import terminal
 
 
@@ -77,10 +78,9 @@ class Board:
         """The tables, pages and figures."""
         out, unfinished = Path(out), list(dict.fromkeys(map(str, self.failures)))
         pictures = find_pictures(out, self.folders)
-        board = replace(
-            self, page=out / "leaderboard.html", gallery=out / "pictures.html" if pictures else None
-        )
-        write_site(out, board._sections, board._overall, board.to_pandas(), unfinished, pictures)
+        write_site(out, self._sections, self._overall, self.to_pandas(), unfinished, pictures)
+        board = copy(self)  # with the sections, which are dear
+        vars(board).update(page=out / "leaderboard.html", gallery=out / "pictures.html" if pictures else None)
         return board
 
     def __repr__(self) -> str:
@@ -88,12 +88,20 @@ class Board:
 
 
 def read_board(folders: Iterable[Path]) -> Board:
-    found = [(path.parent, read_result(path)) for folder in folders for path in find_results(folder)]
-    return Board({result["row"]: result for _, result in found}, {result["row"]: at for at, result in found})
+    """Of results with one row id, the first counts."""
+    results, homes = dict[str, Result](), dict[str, Path]()
+    for path in (path for folder in folders for path in find_results(folder)):
+        result = read_result(path)
+        first, home = results.setdefault(result["row"], result), homes.setdefault(result["row"], path.parent)
+        if any(first[key] != result[key] for key in ("recipe", "scores")):
+            logging.getLogger("histozoo").warning(
+                "%s is left out: it has the id of %s, and differs from it.", path.parent, home
+            )
+    return Board(results, homes)
 
 
 def leaderboard(
-    *folders: str | os.PathLike[str],
+    *folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     out: str | os.PathLike[str] | None = None,
     with_pictures: bool = False,
     with_paths: bool = False,
@@ -102,7 +110,11 @@ def leaderboard(
 
     It is written only if `out` is given. Anywhere but beside its results, that is a site to publish.
     """
-    paths = [Path(folder).expanduser() for folder in folders]
+    paths = [
+        Path(folder).expanduser()
+        for own in folders
+        for folder in ([own] if isinstance(own, str | os.PathLike) else own)
+    ]
     for path in paths:
         if not any(find_results(path)):
             raise InputError(
@@ -113,14 +125,11 @@ def leaderboard(
         _ = board._sections
         return board
     out = Path(out).expanduser()
-    if (
-        any(out.resolve() in folder.resolve().parents for folder in board.folders.values())
-        and (out / "results").exists()
-    ):
+    if any(out.glob(f"results/*/{RESULT}")):
         return board.write(out)
-    if not with_paths:
-        board = replace(board, results={row: without_paths(result) for row, result in board.results.items()})
+    board = board if with_paths else replace(board, results=without_paths(board.results))
+    _ = board._sections  # nothing is touched if a result is refused
     share_pictures(out, board.folders, with_pictures)
     board = board.write(out)
-    write_bytes(out / "index.html", (out / "leaderboard.html").read_bytes())
+    write_index(out)
     return board

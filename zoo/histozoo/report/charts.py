@@ -7,7 +7,7 @@ from math import ceil, floor, log, log10
 import numpy as np
 
 from histozoo.report.efficiency import Curves
-from histozoo.report.lines import METRICS, ORDINAL, scored
+from histozoo.report.lines import scored
 from histozoo.report.results import Result, trainings
 from histozoo.report.sections import Section
 from histozoo.report.tables import percent
@@ -69,11 +69,7 @@ def cost_charts(section: Section) -> list[Chart]:
             machines.setdefault(line["hardware"], {}).setdefault(
                 name, (max(line["seconds"], 0.01), line[section.metric])
             )
-    return [
-        _cost((METRICS | ORDINAL)[section.metric], machine, own)
-        for machine, own in machines.items()
-        if len(own) > 1
-    ]
+    return [_cost(section.metric_title, machine, own) for machine, own in machines.items() if len(own) > 1]
 
 
 def _cost(title: str, machine: str, rows: dict[str, Point]) -> Chart:

@@ -58,10 +58,15 @@ class Comparison:
             ):
                 winner = f"{'A' if line['difference'] > 0 else 'B'} is better"
                 outcome = winner if line["p"] < LEVEL else "they cannot be told apart"
-                verdict = f"By {_TITLES[line['score']]}, {outcome}."
+                verdict = f"By {_TITLES[line['score']]} on the test data, {outcome}."
         table = aligned(cells, [False, False] + [True] * 5, "  ")
         how = f"From {left_out(self.first)}. The p-values are for this one pair, and are not corrected."
-        return "\n".join(map(printable, [*names, "", *table, "", verdict, how]))
+        return "\n".join(
+            map(
+                printable,
+                [*names, "", *table, "", verdict, *[how] * any(line["p"] is not None for line in self.lines)],
+            )
+        )
 
 
 def compare(

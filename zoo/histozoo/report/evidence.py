@@ -13,7 +13,7 @@ import xxhash
 from histozoo.api.errors import InputError, describe
 from histozoo.data.samples import positions
 from histozoo.report.predictions import class_columns, read_predictions
-from histozoo.report.results import PREDICTIONS, RESULT, Result
+from histozoo.report.results import PREDICTIONS, RESULT, Result, is_leaky
 from histozoo.scoring.metrics import changes, class_mean, over_draws, score
 from histozoo.scoring.uncertainty import Estimate, blocks_of, interval, leave_out
 
@@ -75,9 +75,20 @@ def examine(result: Result, folder: Path, folds: Sequence[str] = ()) -> Evidence
                 f"{path} is missing, so its row cannot be checked. Restore it, or delete that folder."
             ) from None
         except (ValueError, KeyError) as error:
+            why = (
+                f"it has no column {error}, with commas between"
+                if isinstance(error, KeyError)
+                else describe(error)
+            )
+            raise InputError(f"{path} is damaged ({why}). Restore it, or delete that folder.") from None
+        if (
+            "group" in table
+            and not is_leaky(result)
+            and table.groupby("group")[["split", "fold"]].nunique().max(axis=None) > 1
+        ):
             raise InputError(
-                f"{path} is damaged ({describe(error)}). Restore it, or delete that folder."
-            ) from None
+                f"{folder / RESULT} says that its split keeps groups whole, but {path.name} parts some."
+            )
         for name, said, true in _disagreements(stated, scores[level], level):
             raise InputError(
                 f"{folder / RESULT} gives {name} as {said!s:.40}, but {path.name} gives {true!s:.40}. "
@@ -102,7 +113,7 @@ def examine(result: Result, folder: Path, folds: Sequence[str] = ()) -> Evidence
 
 
 def _labelled(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    return iter(table[table["label"] != ""].groupby("split"))
+    return iter(sorted(table[table["label"] != ""].groupby("split"), key=lambda pair: pair[0] != "test"))
 
 
 def _check_rows(table: pd.DataFrame) -> None:
@@ -128,7 +139,7 @@ def _disagreements(said: Any, true: Any, name: str) -> Iterator[tuple[str, Any, 
     elif isinstance(said, int | float) and isinstance(true, int | float):
         # A curve is stored to three digits, where another processor may round the other way.
         if not isclose(said, true, abs_tol=0.0011 if name.endswith(" roc") else 1e-6):
-            yield name, said, true
+            yield name, round(said, 6), round(true, 6)
     elif said != true:
         yield name, said, true
 

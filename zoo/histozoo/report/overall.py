@@ -35,7 +35,9 @@ def overall(sections: Sequence[Section]) -> Overall | None:
         }
         for number, section in enumerate(sections, start=1)
         for own, line in zip(section.results, section.lines, strict=True)
-        if own["fraction"] == section.results[0]["fraction"] and line.get(section.metric) is not None
+        if not section.on_leak  # the same data stands here on a sound split
+        and own["fraction"] == section.results[0]["fraction"]
+        and line.get(section.metric) is not None
     )
     if lines.empty or (n_tasks := lines["task"].nunique()) < 2:
         return None

@@ -7,8 +7,9 @@ from typing import Any
 from histozoo.api.errors import count, some
 from histozoo.data.files import digest
 from histozoo.report.efficiency import Curves, has_draws
-from histozoo.report.results import Result
+from histozoo.report.results import Result, is_leaky
 from histozoo.report.significance import MARKS, TESTS, Tested
+from histozoo.scoring.paired import LEAST_CLUSTERS
 
 
 def notes(results: Sequence[Result]) -> list[str]:
@@ -56,11 +57,6 @@ def on_errors(results: Sequence[Result], efficiency: Sequence[Curves]) -> list[s
     return legend
 
 
-def is_leaky(result: Result) -> bool:
-    """Whether its split has some group on both sides."""
-    return result["split"]["description"].endswith((" ignored", " on both sides"))
-
-
 def on_leak(own: Sequence[Result], everyone: Sequence[Result]) -> list[str]:
     """What a leaky split adds, where the board has the same recipes on a sound one. `own` is one table."""
 
@@ -97,7 +93,8 @@ def left_out(result: Result) -> str:
 def on_uncertainty(results: Sequence[Result], lines: Sequence[Mapping[str, Any]]) -> list[str]:
     if not any(f"{results[0]['metric']}_low" in line for line in lines):
         return ["There are too few groups, or too few with each class, for intervals and tests."]
-    legend = [f"Intervals come from {left_out(results[0])}."]
+    is_few = results[0]["scores"][results[0]["level"]]["test"]["left_out"][0] < LEAST_CLUSTERS
+    legend = [f"Intervals come from {left_out(results[0])}." + " With so few, they are unreliable." * is_few]
     if any("p_vs_best" in line for line in lines):
         legend.append(
             "An unclear row cannot be told from the best: its paired test gives p of 0.05 or more, once "

@@ -17,6 +17,7 @@ RESULT = "result.json"
 PREDICTIONS = {"patch": "predictions.csv", "slide": "slide_predictions.csv"}
 _REQUIRED = {"row", "suite", "protocol", "recipe", "fraction", "seed", "precision", "level", "metric"}
 _REQUIRED |= {"data", "split", "scores", "seconds", "hardware", "notes", "backbones", "finished"}
+_TABLES = ("recipe", "data", "split", "scores", "seconds", "hardware")
 
 Result = dict[str, Any]
 
@@ -37,6 +38,8 @@ def read_result(path: Path) -> Result:
             )
         if missing := sorted(_REQUIRED - result.keys()):
             raise KeyError(missing[0])
+        for key in (key for key in _TABLES if not isinstance(result[key], dict)):
+            raise TypeError(f"{key} is no table")
         if not re.fullmatch(r"\w{1,64}", result["row"], re.ASCII):  # it names the row's page
             raise ValueError("its row id is no plain word")
     except InputError:
@@ -59,6 +62,11 @@ def find_results(folder: Path) -> Iterator[Path]:
     """In an output folder, in its `results`, or in one row's folder."""
     for pattern in (f"results/*/{RESULT}", f"*/{RESULT}", RESULT):
         yield from sorted(folder.glob(pattern))
+
+
+def is_leaky(result: Result) -> bool:
+    """Whether its split has some group on both sides."""
+    return result["split"]["description"].endswith((" ignored", " on both sides"))
 
 
 def trainings(result: Result) -> list[Result]:

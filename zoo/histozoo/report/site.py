@@ -8,14 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from histozoo.data.files import write_text
+from histozoo.data.files import write_bytes, write_text
 from histozoo.report import charts
 from histozoo.report.gallery import FOLDER
 from histozoo.report.latex import latex
 from histozoo.report.lines import table_id
 from histozoo.report.overall import Overall
 from histozoo.report.page import render
-from histozoo.report.results import RESULT
 from histozoo.report.sections import Section
 from histozoo.report.spreadsheet import write_csv
 from histozoo.report.text import markdown
@@ -70,10 +69,18 @@ def write_site(
 
 def share_pictures(site: Path, folders: Mapping[str, Path], wanted: bool) -> None:
     """Copies the rows' pictures to a site, after taking away any that an earlier build left there."""
-    for copy in site.glob(f"results/*/{FOLDER}"):
-        if not (copy.parent / RESULT).exists():
-            shutil.rmtree(copy)
+    for copy in site.glob(f"results/{'[0-9a-f]' * 12}/{FOLDER}"):
+        shutil.rmtree(copy)
     (site / "pictures.html").unlink(missing_ok=True)
     for row, folder in folders.items() if wanted else ():
         if (folder / FOLDER).is_dir():
             shutil.copytree(folder / FOLDER, site / "results" / row / FOLDER)
+
+
+def write_index(site: Path) -> None:
+    """Unless the folder has another front page."""
+    if (
+        not (index := site / "index.html").exists()
+        or b"<title>histozoo leaderboard</title>" in index.read_bytes()
+    ):
+        write_bytes(index, (site / "leaderboard.html").read_bytes())

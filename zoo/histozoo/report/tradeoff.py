@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil, floor
 
 from histozoo.report.sections import Section
+from histozoo.report.tables import percent
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def forest(section: Section) -> Forest:
 
     spans = {
         row: Span(
-            name + f", {100 * line['fraction']:.3g}%" * (line["fraction"] < 1),
+            name + f", {percent(line['fraction'])}" * (line["fraction"] < 1),
             place(value),
             place(low),
             place(high),

@@ -49,7 +49,7 @@ def leave_out(
     truth: Array, guess: Array, chances: Array, blocks: Array, ranks: Array | None, positive: int | None
 ) -> dict[str, Array]:
     """Each score without each block; NaN where it is then undefined. Classes are columns of `chances`."""
-    size, n_classes = blocks.max() + 1, chances.shape[1]
+    size, n_classes = int(blocks.max()) + 1, chances.shape[1]
 
     def rest(classes: Array, weights: Array | None = None) -> Array:
         own = np.bincount(blocks.astype(int) * n_classes + classes, weights, size * n_classes)

@@ -50,8 +50,11 @@ def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: "Readin
     return blocks, {name: field for name, (field, _) in fields.items()}, tiling
 
 
-def cut_listed(table: pd.DataFrame, source: str, how: "Reading", notes: list[str]) -> Cut:
-    """A row a block. Those of the grid that are not listed are cut too, for the correctors."""
+def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: "Reading", notes: list[str]) -> Cut:
+    """A row a block. Those of the grid that are not listed are cut too, for the correctors.
+
+    `by_cell` says that `x` and `y` were headed as columns and rows.
+    """
     if (table[["x", "y"]] % 1 == 0.5).all(axis=None):  # centres, where pixels count from 0
         table = table.assign(x=table["x"] + 0.5, y=table["y"] + 0.5)
     for column in ("x", "y"):
@@ -67,7 +70,7 @@ def cut_listed(table: pd.DataFrame, source: str, how: "Reading", notes: list[str
             column,
             "differs from an earlier row of that field, which must stay whole.",
         )
-    places, tiling, from_one = _corners(table[["x", "y"]].to_numpy(np.int64), how, source, notes)
+    places, tiling, from_one = _corners(table[["x", "y"]].to_numpy(np.int64), by_cell, how, source, notes)
     table = table.assign(x=places[:, 0], y=places[:, 1])
 
     def cut(own: pd.DataFrame) -> tuple[Tiled, pd.DataFrame]:
@@ -105,14 +108,16 @@ def _native(how: "Reading") -> Tiling:
     return replace(how.tiling, mpp="native", tissue="all", background_ratio=None)
 
 
-def _corners(places: Array, how: "Reading", source: str, notes: list[str]) -> tuple[Array, Tiling, bool]:
+def _corners(
+    places: Array, by_cell: bool, how: "Reading", source: str, notes: list[str]
+) -> tuple[Array, Tiling, bool]:
     """Top-left pixels, from those or from centres, or from columns and rows. Either may count from 1.
 
     Last comes whether it took columns and rows to count from 1.
     """
     tiling, first = _native(how), places.min(axis=0)
     step = int(np.gcd.reduce((places - first).ravel()))
-    if step == 1 and places.max() < 2 * max(len(np.unique(along)) for along in places.T):
+    if by_cell or places.max() < 4 * max(len(np.unique(along)) for along in places.T):
         if first.min() > 1:
             raise InputError(f"{source}: {_UNSURE}")
         notes.append(f"Positions are taken as columns and rows, counted from {first.min()}.")

@@ -18,7 +18,7 @@ for (const table of document.querySelectorAll("table.board")) {
       const text = row.cells[at].textContent.trim();
       return isNumber ? parseFloat(text.replaceAll(",", "")) : text;
     };
-    button.addEventListener("click", () => {
+    header.addEventListener("click", () => {
       const sign = header.ariaSort === "ascending" ? -1 : 1;
       for (const other of headers) other.ariaSort = null;
       header.ariaSort = sign > 0 ? "ascending" : "descending";
