@@ -39,7 +39,7 @@ def check_copies(samples: Samples, copies: Copies, sides: Array, notes: list[str
     names = samples.column("slide" if samples.slides else "id")
 
     def name_files(rows: Array, marks: Array) -> str:
-        """In a note, put it after ", such as": that is what a published site leaves out."""
+        """In a note, it must follow ", such as", which a published site leaves out."""
         one_each = dict(zip(marks[rows], names[rows], strict=True))
         return " and ".join(f"{name} ({mark})" for mark, name in one_each.items())
 

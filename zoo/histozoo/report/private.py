@@ -63,7 +63,9 @@ def _hidden(result: Result, names: dict[str, str]) -> Result:
             return json.dumps(cleaned(json.loads(text)))
         return _last(text) if flag in _DATA_FLAGS else cleaned(text)
 
-    shown: Result = {key: cleaned(result[key]) for key in ("recipe", "notes", "backbones", "fits") if key in result}
+    shown: Result = {
+        key: cleaned(result[key]) for key in ("recipe", "notes", "backbones", "fits") if key in result
+    }
     for key in ("data", "split"):
         shown[key] = result[key] | {"notes": [_EXAMPLES.sub("", note) for note in result[key]["notes"]]}
     words = pairwise(["", *shlex.split(result.get("command", ""))])
