@@ -24,6 +24,8 @@ from histozoo.api.trainer import Examples, Schedule, Trainer
 
 if TYPE_CHECKING:
     from histozoo.harness.audit import audit
+    from histozoo.harness.authoring.contract import check_plugin
+    from histozoo.harness.authoring.scaffold import new_plugin
     from histozoo.harness.embed import Embedded, embed
     from histozoo.harness.run import run
     from histozoo.report.audit import Audit
@@ -63,10 +65,12 @@ __all__ = [
     "Transform",
     "WeightsError",
     "audit",
+    "check_plugin",
     "compare",
     "embed",
     "hookimpl",
     "leaderboard",
+    "new_plugin",
     "run",
 ]
 
@@ -75,6 +79,7 @@ _LAZY = {"run": "harness.run", "Board": "report.board", "leaderboard": "report.b
 _LAZY |= {"Forecast": "report.forecast", "embed": "harness.embed", "Embedded": "harness.embed"}
 _LAZY |= {"audit": "harness.audit", "Audit": "report.audit"}
 _LAZY |= {"compare": "report.comparison", "Comparison": "report.comparison"}
+_LAZY |= {"check_plugin": "harness.authoring.contract", "new_plugin": "harness.authoring.scaffold"}
 
 
 def __getattr__(name: str) -> Any:

@@ -228,3 +228,4 @@ KINDS: dict[str, type[Record]] = {
     "suites": Suite,
     "presets": Preset,
 }
+BY_KIND = {record.kind: record for record in KINDS.values()}

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import histozoo
-from histozoo.cli.shared import hardware_options, tiling_options
+from histozoo.cli.shared import hardware_options, plugin_option, tiling_options
 
 
 @click.command()
@@ -20,6 +20,7 @@ from histozoo.cli.shared import hardware_options, tiling_options
     "--transform", multiple=True, metavar="NAME", help="Applied to the pixels first, such as macenko."
 )
 @tiling_options
+@plugin_option
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-features", show_default=True)
 def embed(backbone: Any, transform: Any, **arguments: Any) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from histozoo.api.records import KINDS, NETWORK_SETTINGS
+from histozoo.cli.shared import plugin_option
 from histozoo.harness.options import REQUIRED, options_of
 from histozoo.harness.registry import Entry, load_plugins
 
@@ -13,9 +14,10 @@ _FACTS = ("source", "revision", "licence", "pretraining", "needs", "adds", "reci
 @click.command("list")
 @click.argument("kind", required=False, type=click.Choice(list(KINDS)))
 @click.option("--json", "as_json", is_flag=True, help="For scripts.")
-def list_plugins(kind: str | None, as_json: bool) -> None:
+@plugin_option
+def list_plugins(kind: str | None, as_json: bool, **more: Any) -> None:
     """Show the plugins, their options, and any that are broken."""
-    registry = load_plugins()
+    registry = load_plugins(more["plugin"])
     listing = {
         each: list(map(_describe, registry.of_kind(KINDS[each]))) for each in ([kind] if kind else KINDS)
     }

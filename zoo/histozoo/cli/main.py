@@ -15,6 +15,7 @@ from histozoo.cli.demo import demo
 from histozoo.cli.embed import embed
 from histozoo.cli.leaderboard import leaderboard
 from histozoo.cli.list import list_plugins
+from histozoo.cli.plugin import plugin
 from histozoo.cli.run import run
 
 
@@ -45,7 +46,7 @@ def cli() -> None:
     """Benchmark backbones, strategies and heads on labelled histopathology patches and slides."""
 
 
-for command in (demo, run, audit, embed, list_plugins, leaderboard, compare, cache):
+for command in (demo, run, audit, embed, list_plugins, leaderboard, compare, plugin, cache):
     cli.add_command(command)
 
 

@@ -6,7 +6,7 @@ import click
 
 import histozoo
 from histozoo.api.records import SplitRule
-from histozoo.cli.shared import hardware_options, tiling_options
+from histozoo.cli.shared import hardware_options, plugin_option, tiling_options
 
 if TYPE_CHECKING:
     from histozoo.report.board import Board
@@ -63,6 +63,7 @@ def print_board(board: "Board") -> None:
 @click.option("--data-origin", default="", metavar="A,B", help="The public sets that the data comes from.")
 @click.option("--baseline/--no-baseline", default=True, help="Whether to add the colour-only row.")
 @click.option("--seed", default=0, show_default=True)
+@plugin_option
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-results", show_default=True)
 @click.option("--dry-run", is_flag=True, help="Print the rows with their time and disk, and run none.")

@@ -7,6 +7,10 @@ import click
 from histozoo.api.records import Device, Precision
 from histozoo.api.tiling import TissueRule
 
+plugin_option = click.option(
+    "--plugin", multiple=True, metavar="FILE", help="A Python file of plugins, with no package around it."
+)
+
 
 def _scale(text: str) -> float | str:
     try:

@@ -27,7 +27,7 @@ from histozoo.harness import arguments
 from histozoo.harness.chain import SURVEYED_PATCHES, Chain, spaced
 from histozoo.harness.features import Sources
 from histozoo.harness.inputs import Input, Listing, find_inputs, or_none
-from histozoo.harness.registry import load_plugins
+from histozoo.harness.registry import Plugins, load_plugins
 from histozoo.harness.resolve import resolve
 from histozoo.report.gallery import PREVIEWS
 
@@ -57,6 +57,7 @@ def embed(
     *,
     backbone: str,
     transform: str = "",
+    plugin: Plugins = (),
     mpp: float | Literal["native"] | None = None,
     patch_px: int | None = None,
     stride_px: int | None = None,
@@ -84,7 +85,7 @@ def embed(
         raise InputError(
             "embed takes one backbone and one transform. Join several as a+b, or run it for each."
         )
-    recipe = resolve(Recipe(os.fspath(backbone), transform), load_plugins())
+    recipe = resolve(Recipe(os.fspath(backbone), transform), load_plugins(plugin))
     least = Kind.TILED if all(value is None for value in cutting.values()) else Kind.SMALL
     found = find_inputs(arguments.texts(inputs), tiling, least, out)
     sources = Sources(device, precision).of(recipe, needs_features=True)

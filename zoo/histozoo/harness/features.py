@@ -84,7 +84,7 @@ class Sources:
         }
         about |= {"is_local": True} if not use.entry and Path(record.name).expanduser().is_dir() else {}
         identity: Any = use.identity
-        blueprint, open_runner = None, lambda: _function_runner(use)
+        blueprint, open_runner = None, lambda: function_runner(use)
         if not record.function:
             record, options = with_settings(use)
             code = {**use.identity, "options": {key: use.identity["options"].get(key) for key in options}}
@@ -134,7 +134,7 @@ def _job(name: str, identity: Any, machine: str, views: Viewer | None, open_runn
     return Job(name, Store(identity, name, machine), views, open_runner)
 
 
-def _function_runner(use: Use[Backbone]) -> Callable[[Sequence[Image], Executor], Array]:
+def function_runner(use: Use[Backbone]) -> Callable[[Sequence[Image], Executor], Array]:
     function = use.record.function
     assert function
 

@@ -134,9 +134,8 @@ def _command(row: Row) -> str:
         settings |= {part: "none" for part in parts if vars(method)[part] and not settings[part]}
     words = ["histozoo", "run", settings.pop("suite")]
     for name, value in settings.items():
-        if (value not in (None, "", "auto") or (name, value) == ("tissue", "auto")) and (name, value) != (
-            "protocol",
-            "default",
-        ):
-            words += [f"--{name.replace('_', '-')}", str(value)]
+        is_usual = value in (None, "", "auto") and (name, value) != ("tissue", "auto")
+        if not is_usual and (name, value) != ("protocol", "default"):
+            for each in value if isinstance(value, list) else [value]:
+                words += [f"--{name.replace('_', '-')}", str(each)]
     return shlex.join(words)

@@ -1,9 +1,15 @@
 """Find the installed plugins. One that is broken is listed, and harms no other."""
 
-from collections.abc import Callable, Iterable
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from importlib.metadata import Distribution, entry_points
+from importlib import invalidate_caches
+from importlib.metadata import Distribution, EntryPoint, entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
 
 import pluggy
 
@@ -14,6 +20,8 @@ from histozoo.harness.code import code_digest
 from histozoo.harness.options import options_of
 
 GROUP = "histozoo"
+Source = str | os.PathLike[str] | ModuleType
+Plugins = Source | Sequence[Source]
 
 
 @dataclass(frozen=True)
@@ -59,14 +67,20 @@ class Registry:
         return found[0]
 
 
-def load_plugins() -> Registry:
+def load_plugins(more: Plugins = ()) -> Registry:
+    """The installed ones, and `more`. The user has named those, so one that fails is an error."""
     manager = pluggy.PluginManager(GROUP)
     manager.add_hookspecs(hooks)
     registry = Registry()
     # pluggy's own loader stops at the first plugin that fails, and skips a repeated name silently.
     points, package_of = entry_points(group=GROUP), cache(_package)
     packages = [(point, package_of(point.dist) or (point.module, "")) for point in points]
-    for point, package in sorted(packages, key=lambda pair: (pair[1][0] != GROUP, pair[1])):
+    packages.sort(key=lambda pair: (pair[1][0] != GROUP, pair[1]))
+    named = {_entry_point(source): source for source in sources_of(more)}
+    packages += [
+        (point, (point.module, "")) for point in named if point.module not in {each.module for each in points}
+    ]
+    for point, package in packages:
         try:
             records = _records(manager, point.load(), f"{package[0]}:{point.name}")
             for record in records:
@@ -74,12 +88,36 @@ def load_plugins() -> Registry:
             origin = *package, cache(partial(code_digest, point))
             registry.entries += [Entry(record, *origin) for record in records]
         except (Exception, SystemExit) as error:
+            if point in named:
+                raise InputError(f"{named[point]} did not load: {describe(error)}") from None
             where = f"{point.name} ({point.value}, from {package[0]})"
             registry.problems.append(f"The plugin {where} did not load: {describe(error)}")
     for kind, name in dict.fromkeys((type(entry.record), entry.record.name) for entry in registry.entries):
         if len(found := registry.named(kind, name)) > 1:
             registry.problems.append(_clash(found))
     return registry
+
+
+def sources_of(given: Plugins) -> list[Source]:
+    return [given] if isinstance(given, str | os.PathLike | ModuleType) else list(given)
+
+
+def _entry_point(source: Source) -> EntryPoint:
+    """A file's folder joins the import path, so that it finds the modules beside it."""
+    if isinstance(source, ModuleType):
+        return EntryPoint(source.__name__, source.__name__, GROUP)
+    path = Path(source).expanduser().resolve()
+    if path.suffix != ".py" or not path.is_file():
+        raise InputError(f"--plugin {source} is no Python file.")
+    if not path.stem.isidentifier():
+        raise InputError(
+            f"--plugin {source}: Python cannot import a file of that name. Name it like my_model.py."
+        )
+    sys.path += [str(path.parent)] * (str(path.parent) not in sys.path)
+    invalidate_caches()
+    if Path(getattr(find_spec(path.stem), "origin", None) or "").resolve() != path:
+        raise InputError(f"--plugin {source}: another module is named {path.stem}. Rename the file.")
+    return EntryPoint(path.stem, path.stem, GROUP)
 
 
 def _package(distribution: Distribution | None) -> tuple[str, str] | None:

@@ -25,7 +25,7 @@ from histozoo.harness.grid import baselines
 from histozoo.harness.pictures import write_previews
 from histozoo.harness.plan import Row, check_recipe, check_slides_are_whole, check_values
 from histozoo.harness.pretraining import PRETRAINING, plan_starts, resolve_with, runnable, with_starts
-from histozoo.harness.registry import load_plugins
+from histozoo.harness.registry import Plugins, load_plugins, sources_of
 from histozoo.harness.request import Data, Request, as_typed
 from histozoo.harness.resolve import Resolved, find_one
 from histozoo.harness.rows import execute_rows, forecast_rows, plan_rows, report_failures
@@ -49,6 +49,7 @@ def run(
     preset: Names = (),
     recipes: Sequence[Recipe | Mapping[str, Any] | str | os.PathLike[str]] = (),
     option: Names = (),
+    plugin: Plugins = (),
     protocol: str = "default",
     split: SplitRule | None = None,
     group_from: str | None = None,
@@ -93,11 +94,12 @@ def run(
     settings |= {"mpp": mpp, "patch_px": patch_px, "stride_px": stride_px, "slide_mpp": slide_mpp}
     settings |= {"tissue": tissue, "outlines": ",".join(listed(outlines))}
     settings |= {"mask_classes": arguments.pairs(mask_classes), "data_origin": ",".join(listed(data_origin))}
+    settings["plugin"] = [str(getattr(each, "__file__", each)) for each in sources_of(plugin)]
     settings |= {"seed": int(seed), "device": device, "precision": precision}
     parts = {"backbone": backbone, "transform": transform, "strategy": strategy, "head": head}
     parts |= {"corrector": corrector, "aggregator": aggregator}
     request = Request(
-        registry=(registry := load_plugins()),
+        registry=(registry := load_plugins(plugin)),
         suite=under_protocol(find_one(registry, Suite, suite), protocol),
         data=data,
         pretrain_data=pretrain_data,

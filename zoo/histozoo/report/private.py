@@ -12,7 +12,7 @@ from histozoo.report.results import Result
 
 # A hub id and a list such as a/b have slashes too, but neither a root nor a file's suffix.
 _IS_PATH = re.compile(r"([/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]).*|.*[/\\].*\.[a-z]\w*", re.IGNORECASE)
-_DATA_FLAGS = ("--data", "--pretrain-data")
+_DATA_FLAGS = ("--data", "--pretrain-data", "--plugin")
 _EXAMPLES = re.compile(r", such as .*\)|(?<=^Groups come from the paths):.*(?=\.$)")
 
 

@@ -33,17 +33,21 @@ def loader_for(blueprint: Blueprint) -> Callable[[Backbone, bool], Loaded]:
 
 def build(blueprint: Blueprint, seed: int | None = None) -> Encoder:
     """With a seed, the weights are drawn from it and none are loaded."""
+    return Encoder(load(blueprint, seed or 0, seed is None), blueprint.record).eval()
+
+
+def load(blueprint: Blueprint, seed: int, pretrained: bool = True) -> Loaded:
+    """The network as its library or factory makes it."""
     record = blueprint.record
     try:
-        with _seeded(seed or 0):
-            loaded = loader_for(blueprint)(record, seed is None)
+        with _seeded(seed):
+            return loader_for(blueprint)(record, pretrained)
     except InputError:
         raise
     except Exception as error:
         what = record.weights or record.source or record.name
         way_out = "" if record.weights else f" If you have its weights, write {record.name}:weights=FILE."
         raise WeightsError(f"Cannot load {what} ({describe(error)}).{way_out}") from error
-    return Encoder(loaded, record).eval()
 
 
 def state_digest(record: Backbone, options: Mapping[str, Any]) -> str:
