@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/histozoo demo
 
 test: .venv/installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -p no:benchmark
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -66,7 +66,8 @@ def test_the_paper_protocol_runs_as_stated_and_each_rows_command_makes_it_again(
     page, text = (Path(f"histozoo-results/leaderboard.{kind}").read_text() for kind in ("html", "md"))
     for shown in (page, text):
         assert "paper protocol" in shown and "weak points" in shown and "98.86" in shown
-    assert page.count("<polyline") == 2  # loss and accuracy, with no validation
+    curves = Path(f"histozoo-results/rows/{tuned['row']}.html").read_text().partition("How it ran")[2]
+    assert curves.count("<polyline") == 2  # loss and accuracy, with no validation
 
 
 @pytest.mark.parametrize(("kept", "unit"), [(["patient", "core"], "patient"), (["core"], "core")])

@@ -61,7 +61,7 @@ def train(data, tiny_resnet):
 
 
 def weights_of(board):
-    (folder,) = board.folders.values()
+    folder = board.folders[only_row(board)[0]["row"]]
     return load_file(folder / "models/fold-0.safetensors")
 
 
