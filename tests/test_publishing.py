@@ -161,6 +161,11 @@ def test_overlap_with_pretraining_data(pretraining, origins, expected):
     assert overlap({"backbones": [{}, backbone], "data": {"synthetic": False}}, origins) == expected
 
 
+def test_a_start_from_an_earlier_model_is_of_unknown_overlap():
+    result = {"backbones": [{"weights": "0f", "pretraining": ["ImageNet-1k"]}], "data": {"synthetic": False}}
+    assert overlap(result | {"fits": [{"training": [{"start": {}}]}]}, []) == "unknown"
+
+
 def test_a_backbone_that_saw_the_data_is_marked_on_the_board(install, table):
     source = "lambda: [histozoo.Backbone('seer', function=lambda image: image[0, 0], pretraining='TCGA')]"
     install("seer", f"import histozoo\nhistozoo_backbones = histozoo.hookimpl({source})")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from histozoo.report.evidence import Evidence
-from histozoo.report.results import Result
+from histozoo.report.results import Result, trainings
 from histozoo.scoring.uncertainty import gaps, holm
 
 # Public sets that were cut from another, and sets of photographs, which hold no tissue.
@@ -39,6 +39,8 @@ def overlap(result: Result, origins: Collection[str]) -> str:
         is_plain = "weights" not in backbone  # a function, which has learnt nothing
         is_declared = bool(theirs) and (bool(ours) or all(map(_PHOTOGRAPHS.fullmatch, theirs)))
         verdicts.add(is_plain or is_declared or result["data"]["synthetic"])
+    if any("start" in each for each in trainings(result)):  # an earlier model, whose data declared nothing
+        verdicts.add(result["data"]["synthetic"])
     return "unseen" if all(verdicts) else "unknown"
 
 
