@@ -3,17 +3,15 @@ from typing import Any
 import click
 
 import histozoo
-from histozoo.cli.shared import tiling_options
+from histozoo.cli.shared import group_option, mask_classes_option, outlines_option, tiling_options
 
 
 @click.command()
 @click.argument("data", metavar="PATH")
-@click.option("--group-from", metavar="REGEX", help="Reads each sample's group (patient) from its path.")
+@group_option
 @tiling_options
-@click.option("--outlines", default="", metavar="A,B", help="The names of the outlines that mark lesions.")
-@click.option(
-    "--mask-classes", default="", metavar="1=A,2=B", help="The class of each value in fields' masks."
-)
+@outlines_option
+@mask_classes_option
 @click.option("--out", metavar="DIR", default="histozoo-audit", show_default=True)
 @click.option("--strict", is_flag=True, help="Exit with status 1 if there is a leak.")
 def audit(strict: bool, **arguments: Any) -> None:

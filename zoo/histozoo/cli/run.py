@@ -6,7 +6,14 @@ import click
 
 import histozoo
 from histozoo.api.records import SplitRule
-from histozoo.cli.shared import hardware_options, plugin_option, tiling_options
+from histozoo.cli.shared import (
+    group_option,
+    hardware_options,
+    mask_classes_option,
+    outlines_option,
+    plugin_option,
+    tiling_options,
+)
 
 if TYPE_CHECKING:
     from histozoo.report.board import Board
@@ -48,7 +55,7 @@ def print_board(board: "Board") -> None:
 @click.option(
     "--split", type=click.Choice(get_args(SplitRule)), help="random ignores groups, folds and splits."
 )
-@click.option("--group-from", metavar="REGEX", help="Reads each sample's group (patient) from its path.")
+@group_option
 @click.option("--order", default="", metavar="A,B,C", help="Ordinal classes, from low to high.")
 @click.option(
     "--fractions", default="", metavar="0.1,0.5,1", help="Shares of the training groups to learn from."
@@ -56,10 +63,8 @@ def print_board(board: "Board") -> None:
 @click.option("--train-groups", default="", metavar="3,6,12", help="The same, as numbers of groups.")
 @click.option("--draws", type=int, help="How many random subsets of each size.  [default: 3]")
 @tiling_options
-@click.option("--outlines", default="", metavar="A,B", help="The names of the outlines that mark lesions.")
-@click.option(
-    "--mask-classes", default="", metavar="1=A,2=B", help="The class of each value in fields' masks."
-)
+@outlines_option
+@mask_classes_option
 @click.option("--data-origin", default="", metavar="A,B", help="The public sets that the data comes from.")
 @click.option("--baseline/--no-baseline", default=True, help="Whether to add the colour-only row.")
 @click.option("--seed", default=0, show_default=True)

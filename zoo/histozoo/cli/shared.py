@@ -10,6 +10,15 @@ from histozoo.api.tiling import TissueRule
 plugin_option = click.option(
     "--plugin", multiple=True, metavar="FILE", help="A Python file of plugins, with no package around it."
 )
+group_option = click.option(
+    "--group-from", metavar="REGEX", help="Reads each sample's group (patient) from its path."
+)
+outlines_option = click.option(
+    "--outlines", default="", metavar="A,B", help="The names of the outlines that mark lesions."
+)
+mask_classes_option = click.option(
+    "--mask-classes", default="", metavar="1=A,2=B", help="The class of each value in fields' masks."
+)
 
 
 def _scale(text: str) -> float | str:

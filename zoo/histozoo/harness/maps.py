@@ -10,6 +10,7 @@ from histozoo.data.samples import positions
 from histozoo.harness.chain import spaced
 from histozoo.harness.task import Task
 from histozoo.report.maps import LAYERS, LETTERS, NO_BLOCK, NO_LABEL, palette
+from histozoo.report.predictions import first_draw
 
 _MOST_FIELDS, _MOST_CELLS = 20, 4096
 
@@ -19,7 +20,7 @@ def field_maps(task: Task, table: pd.DataFrame) -> dict[str, Any] | None:
     samples = task.samples
     if samples.outside or not {"slide", "x", "y"} <= set(table) or table[["x", "y"]].isna().any(axis=None):
         return None
-    table = table[(table["draw"] == 0) & (table["split"] != "val")]
+    table = first_draw(table)
     layers = [name for name in LAYERS if name in table]
     classes = list(dict.fromkeys([*samples.classes, *sorted(set(table[layers[1:]].to_numpy().ravel()))]))
     if len(classes) > len(LETTERS):

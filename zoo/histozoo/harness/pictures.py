@@ -20,7 +20,7 @@ from histozoo.harness.fitter import Fitter
 from histozoo.harness.plan import Row
 from histozoo.report.gallery import COLOUR_MAPS, EXPLAINED, FOLDER, HEAT_MAPS, MISTAKES, PREVIEWS
 from histozoo.report.maps import panels
-from histozoo.report.predictions import class_columns
+from histozoo.report.predictions import class_columns, first_draw
 
 if TYPE_CHECKING:
     from histozoo.harness.cell import Outcome
@@ -62,7 +62,7 @@ def write_pictures(row: Row, outcome: Outcome, explained: bytes | None, folder: 
         write_bytes(folder / FOLDER / EXPLAINED, explained)
     samples = row.task.samples
     if outcome.patches and row.portion.is_whole:
-        _write_mistakes(row, _first_draw(outcome.patches), folder / FOLDER)
+        _write_mistakes(row, first_draw(pd.concat(outcome.patches)), folder / FOLDER)
     if outcome.maps or (samples.slides and not samples.are_fields and (outcome.patches or outcome.attention)):
         try:
             (_write_colour_maps if outcome.maps else _write_heat_maps)(row, outcome, folder / FOLDER)
@@ -119,10 +119,6 @@ def _write_colour_maps(row: Row, outcome: Outcome, folder: Path) -> None:
     write_bytes(folder / COLOUR_MAPS, sheet(pictures, legend, len(own), outcome.maps["colours"]))
 
 
-def _first_draw(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(tables).query("draw == 0 and split != 'val'")
-
-
 def _confidence(table: pd.DataFrame, background: str | None) -> pd.Series:
     """That there is a lesion. Without a background class: in the true class."""
     if background is not None and f"p_{background}" in table:
@@ -137,14 +133,14 @@ def _write_heat_maps(row: Row, outcome: Outcome, folder: Path) -> None:
 
     samples, legend = row.task.samples, "Attention, as a share of the slide's highest"
     if outcome.patches:
-        patches, legend = _first_draw(outcome.patches), "Confidence in a lesion"
+        patches, legend = first_draw(pd.concat(outcome.patches)), "Confidence in a lesion"
         patches = patches.assign(value=_confidence(patches, samples.backgrounds["patch"]))
     else:
         patches = pd.concat(outcome.attention)
     by_slide = dict(list(patches.groupby("slide")))
     captions = {name: samples.slide_labels[name] for name in by_slide}
     if outcome.slides:
-        slides = _first_draw(outcome.slides)
+        slides = first_draw(pd.concat(outcome.slides))
         for line, score in zip(
             slides.itertuples(), _confidence(slides, samples.backgrounds["slide"]), strict=True
         ):

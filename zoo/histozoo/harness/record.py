@@ -108,8 +108,10 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
 
 def declare_origins(row: Row, out: Path) -> None:
     """To a finished row: they say something of its data, and change no prediction."""
+    if not row.task.settings["data_origin"]:
+        return
     result = read_result(out / "results" / row.id / RESULT)
-    if row.task.settings["data_origin"] and result["data"].get("origins") != row.task.origins:
+    if result["data"].get("origins") != row.task.origins:
         save_result(out, result | {"data": result["data"] | {"origins": row.task.origins}}, {})
 
 

@@ -101,7 +101,7 @@ class Request:
         """`scratch` is where a phantom is drawn."""
         data = self._or_phantom(self.data, self._defaults.phantom, scratch / "phantom")
         how = replace(self._reading, group_from=self.settings["group_from"])
-        how = replace(how, slides_from=Kind.SMALL) if self._is_cut or how.marking.given else how
+        how = replace(how, slides_from=Kind.SMALL) if self._typed_cutting or how.marking.given else how
         return read_samples(self.suite, data, how, listed(self.settings["order"]))
 
     def read_pretraining(self, scratch: Path) -> Samples:
@@ -111,13 +111,13 @@ class Request:
         return read_samples(self.suite, data, replace(self._reading, only_training=True), ())
 
     @property
-    def _is_cut(self) -> bool:
-        return any(self.settings[name] is not None for name in _CUTTING)
+    def _typed_cutting(self) -> set[str]:
+        return {name for name in _CUTTING if self.settings[name] is not None}
 
     @property
     def _reading(self) -> Reading:
-        least = Kind.LARGE if self._defaults.tiling or self._is_cut else Kind.SLIDE
-        own, typed = self._defaults, {name for name in _CUTTING if self.settings[name] is not None}
+        own, typed = self._defaults, self._typed_cutting
+        least = Kind.LARGE if own.tiling or typed else Kind.SLIDE
         marking = Marking.of(listed(self.settings["mask_classes"]), own.colours, own.untrained)
         return Reading(
             skip=self.out,

@@ -86,10 +86,12 @@ def forecast_rows(rows: list[Row], out: Path, scratch: Path, failures: list[Fail
 
 
 def execute_rows(planned: list[Row], out: Path, failures: list[Failure]) -> None:
-    rows = [row for row in planned if not is_finished(out, row.id)]
+    rows = []
     for row in planned:
         if is_finished(out, row.id):
             declare_origins(row, out)
+        else:
+            rows.append(row)
     if len(rows) < len(planned):
         log.info("%d of %d rows are already finished.", len(planned) - len(rows), len(planned))
     if not rows:

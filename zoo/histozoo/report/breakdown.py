@@ -6,7 +6,7 @@ from histozoo.api.recipe import PARTS
 from histozoo.data.columns import natural_key
 from histozoo.data.files import digest
 from histozoo.report.lines import site_scores
-from histozoo.report.results import Result
+from histozoo.report.results import Result, ranking_score
 from histozoo.report.tables import Footnotes, Table, show
 
 
@@ -38,7 +38,7 @@ def corrections(recipes: dict[str, dict[str, Result]], title: str) -> Table | No
             return ""
         patches = result["scores"].get("patch", {}).get("test", {})
         counts = f" (+{patches['mended']:,.0f} -{patches['broken']:,.0f})" if "mended" in patches else ""
-        return show(result["scores"][result["level"]].get("test", {}).get(result["metric"])) + counts
+        return show(ranking_score(result)) + counts
 
     cells = [[recipe, *(cell(own.get(name)) for name in names)] for recipe, own in recipes.items()]
     header = [f"{title} (+mended -broken)", *(name or "uncorrected" for name in names)]

@@ -45,3 +45,8 @@ def read_predictions(path: Path) -> pd.DataFrame:
     return (
         table if table["id"].is_monotonic_increasing else table.sort_values(["id", "draw"], ignore_index=True)
     )
+
+
+def first_draw(table: pd.DataFrame) -> pd.DataFrame:
+    """The predictions that pictures and maps show."""
+    return table[(table["draw"] == 0) & (table["split"] != "val")]

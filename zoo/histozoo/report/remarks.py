@@ -7,7 +7,7 @@ from typing import Any
 from histozoo.api.errors import count, some
 from histozoo.data.files import digest
 from histozoo.report.efficiency import Curves, has_draws
-from histozoo.report.results import Result, is_leaky
+from histozoo.report.results import Result, is_leaky, ranking_score
 from histozoo.report.significance import MARKS, TESTS, Tested
 from histozoo.scoring.paired import LEAST_CLUSTERS
 
@@ -64,14 +64,15 @@ def on_leak(own: Sequence[Result], everyone: Sequence[Result]) -> list[str]:
         same = [result[name] for name in ("suite", "protocol", "level", "recipe", "fraction")]
         return digest([same, result["data"]["fingerprint"]])
 
-    def score(result: Result) -> float | None:
-        return result["scores"][result["level"]].get("test", {}).get(result["metric"])
-
-    sound = {key(result): score(result) for result in everyone if not is_leaky(result)}
+    if not is_leaky(own[0]):
+        return []
+    sound = {key(result): ranking_score(result) for result in everyone if not is_leaky(result)}
     pairs = [
-        (high, low) for each in own if (high := score(each)) and (low := sound.get(key(each))) is not None
+        (high, low)
+        for each in own
+        if (high := ranking_score(each)) and (low := sound.get(key(each))) is not None
     ]
-    if not (pairs and is_leaky(own[0])):
+    if not pairs:
         return []
     gap = sum(high - low for high, low in pairs) / len(pairs)
     way, (high, low) = "lower" if gap >= 0 else "higher", pairs[0]

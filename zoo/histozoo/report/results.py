@@ -64,6 +64,10 @@ def find_results(folder: Path) -> Iterator[Path]:
         yield from sorted(folder.glob(pattern))
 
 
+def ranking_score(result: Result) -> float | None:
+    return result["scores"][result["level"]].get("test", {}).get(result["metric"])
+
+
 def is_leaky(result: Result) -> bool:
     """Whether its split has some group on both sides."""
     return result["split"]["description"].endswith((" ignored", " on both sides"))

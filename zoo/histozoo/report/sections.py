@@ -14,7 +14,7 @@ from histozoo.report.efficiency import Curves, curves
 from histozoo.report.evidence import Evidence, examine
 from histozoo.report.lines import flat, machine, scored, table_id
 from histozoo.report.ranking import Ranking
-from histozoo.report.results import Result, is_leaky
+from histozoo.report.results import Result, is_leaky, ranking_score
 from histozoo.report.significance import find_significance
 from histozoo.report.standing import against_best
 from histozoo.report.tables import Table
@@ -154,11 +154,7 @@ def sections(results: Iterable[Result], folders: Mapping[str, Path]) -> list[Sec
         group += [each] * (each is not first)
 
     def rank(each: Evidence) -> tuple[float, float, str]:
-        return (
-            -each.result["fraction"],
-            -(flat(each.result).get(each.result["metric"]) or 0),
-            each.result["row"],
-        )
+        return -each.result["fraction"], -(ranking_score(each.result) or 0), each.result["row"]
 
     found, everyone = [], [each.result for group in groups.values() for each in group]
     for ranked in (sorted(group, key=rank) for group in groups.values()):
