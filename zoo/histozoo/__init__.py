@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from histozoo.api.contracts import FittedHead, InnerFolds, Patches, Predictions, Training
+from histozoo.api.download import Download
 from histozoo.api.errors import InputError, WeightsError
 from histozoo.api.hooks import hookimpl
 from histozoo.api.recipe import Recipe
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from histozoo.harness.authoring.contract import check_plugin
     from histozoo.harness.authoring.scaffold import new_plugin
     from histozoo.harness.embed import Embedded, embed
+    from histozoo.harness.fetch import fetch
     from histozoo.harness.run import run
     from histozoo.report.audit import Audit
     from histozoo.report.board import Board, leaderboard
@@ -44,6 +46,7 @@ __all__ = [
     "Board",
     "Comparison",
     "Corrector",
+    "Download",
     "Embedded",
     "Examples",
     "FittedHead",
@@ -68,6 +71,7 @@ __all__ = [
     "check_plugin",
     "compare",
     "embed",
+    "fetch",
     "hookimpl",
     "leaderboard",
     "new_plugin",
@@ -77,7 +81,7 @@ __all__ = [
 # Imported on first use: they bring pandas, which `histozoo list` and plugins do without.
 _LAZY = {"run": "harness.run", "Board": "report.board", "leaderboard": "report.board"}
 _LAZY |= {"Forecast": "report.forecast", "embed": "harness.embed", "Embedded": "harness.embed"}
-_LAZY |= {"audit": "harness.audit", "Audit": "report.audit"}
+_LAZY |= {"audit": "harness.audit", "Audit": "report.audit", "fetch": "harness.fetch"}
 _LAZY |= {"compare": "report.comparison", "Comparison": "report.comparison"}
 _LAZY |= {"check_plugin": "harness.authoring.contract", "new_plugin": "harness.authoring.scaffold"}
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 if TYPE_CHECKING:
     from histozoo.api.contracts import AggregatorModel, CorrectorModel, EnsembleModel, Image, StrategyModel
+    from histozoo.api.download import Download
     from histozoo.api.recipe import Recipe
     from histozoo.api.tiling import Tiling
 
@@ -178,6 +179,8 @@ class Suite(Record):
     """As `--option` takes them, for plugins that a run may or may not use."""
     read: Callable[..., Any] | None = None
     """Takes the `--data` path and returns a DataFrame or a path. None reads the usual layouts."""
+    download: Download | None = None
+    """The public files that `histozoo fetch` gets, for runs without `--data`."""
     phantom: Callable[[Path], Path] | None = None
     """Draws synthetic data into a folder and returns its path, for runs without `--data`."""
     pretrain_phantom: Callable[[Path], Path] | None = None

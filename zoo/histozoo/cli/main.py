@@ -13,6 +13,7 @@ from histozoo.cli.cache import cache
 from histozoo.cli.compare import compare
 from histozoo.cli.demo import demo
 from histozoo.cli.embed import embed
+from histozoo.cli.fetch import fetch
 from histozoo.cli.leaderboard import leaderboard
 from histozoo.cli.list import list_plugins
 from histozoo.cli.plugin import plugin
@@ -46,7 +47,7 @@ def cli() -> None:
     """Benchmark backbones, strategies and heads on labelled histopathology patches and slides."""
 
 
-for command in (demo, run, audit, embed, list_plugins, leaderboard, compare, plugin, cache):
+for command in (demo, run, audit, embed, list_plugins, leaderboard, compare, fetch, plugin, cache):
     cli.add_command(command)
 
 

@@ -1,0 +1,6 @@
+import histozoo
+
+
+@histozoo.hookimpl
+def histozoo_backbones() -> list[histozoo.Backbone]:
+    return []
