@@ -21,7 +21,7 @@ from histozoo.api.records import (
     Transform,
 )
 from histozoo.api.tiling import Tiling
-from histozoo.api.trainer import Examples, Schedule, Trainer
+from histozoo.api.trainer import Examples, Schedule, Trained, Trainer
 
 if TYPE_CHECKING:
     from histozoo.harness.audit import audit
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from histozoo.harness.authoring.scaffold import new_plugin
     from histozoo.harness.embed import Embedded, embed
     from histozoo.harness.fetch import fetch
+    from histozoo.harness.models.fit import SavedModel, fit
+    from histozoo.harness.models.output import Predicted
+    from histozoo.harness.models.predict import predict
     from histozoo.harness.run import run
     from histozoo.report.audit import Audit
     from histozoo.report.board import Board, leaderboard
@@ -55,14 +58,17 @@ __all__ = [
     "InnerFolds",
     "InputError",
     "Patches",
+    "Predicted",
     "Predictions",
     "Preset",
     "Published",
     "Recipe",
+    "SavedModel",
     "Schedule",
     "Strategy",
     "Suite",
     "Tiling",
+    "Trained",
     "Trainer",
     "Training",
     "Transform",
@@ -72,9 +78,11 @@ __all__ = [
     "compare",
     "embed",
     "fetch",
+    "fit",
     "hookimpl",
     "leaderboard",
     "new_plugin",
+    "predict",
     "run",
 ]
 
@@ -82,6 +90,8 @@ __all__ = [
 _LAZY = {"run": "harness.run", "Board": "report.board", "leaderboard": "report.board"}
 _LAZY |= {"Forecast": "report.forecast", "embed": "harness.embed", "Embedded": "harness.embed"}
 _LAZY |= {"audit": "harness.audit", "Audit": "report.audit", "fetch": "harness.fetch"}
+_LAZY |= {"fit": "harness.models.fit", "SavedModel": "harness.models.fit"}
+_LAZY |= {"predict": "harness.models.predict", "Predicted": "harness.models.output"}
 _LAZY |= {"compare": "report.comparison", "Comparison": "report.comparison"}
 _LAZY |= {"check_plugin": "harness.authoring.contract", "new_plugin": "harness.authoring.scaffold"}
 

@@ -62,13 +62,26 @@ class Abmil:
         trainer.fit(
             self._model, [(list(self._model.parameters()), self.rate)], examples, None, self._schedule
         )
-        self._trainer = trainer
+        self._model.eval().requires_grad_(False)
+
+    def __getstate__(self) -> dict[str, Array]:
+        return {name: each.cpu().numpy() for name, each in self._model.state_dict().items()}
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        import torch
+
+        from histozoo_plugins.aggregators.attention import GatedAttention
+
+        n_classes, width = state["head.weight"].shape
+        self._model = GatedAttention([torch.zeros(1, len(state["mean"]))], width, n_classes, 0)
+        self._model.load_state_dict({name: torch.tensor(each) for name, each in state.items()})
+        self._model.eval().requires_grad_(False)
 
     def aggregate(self, slide: histozoo.Predictions, classes: tuple[str, ...]) -> Array:
-        return self._trainer.predict(self._model, lambda rows, epoch: [_bag(slide)], 1)[0]
+        return self._model([_bag(slide).to(self._model.mean.device)])[0].cpu().double().softmax(0).numpy()
 
     def attend(self, slide: histozoo.Predictions) -> Array:
-        return self._model.eval().weigh(_bag(slide).to(self._model.mean.device))[0].detach().cpu().numpy()
+        return self._model.weigh(_bag(slide).to(self._model.mean.device))[0].cpu().numpy()
 
 
 def _mean(slide: histozoo.Predictions) -> Array:

@@ -1,4 +1,8 @@
-"""What the built-in heads share: scaling, class weights, tuning and calibration."""
+"""What the built-in heads share: scaling, class weights, tuning and calibration.
+
+A saved model holds a head's attributes under their names, and its class under its module's. So they are plain
+arrays, which no library's version can outdate, and renaming one needs a `__setstate__` that reads the old.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -61,7 +65,8 @@ class Scaled(BaseEstimator):
 
     def fit(self, X: Array, y: Array, inner_folds: histozoo.InnerFolds = ()) -> Self:
         self.classes_, labels = np.unique(y, return_inverse=True)
-        self.scaler_ = StandardScaler().fit(X)
+        scaler = StandardScaler().fit(X)
+        self.mean_, self.spread_ = scaler.mean_.astype(np.float32), scaler.scale_.astype(np.float32)
         # A class that a fold's fit never saw says nothing about the regularisation.
         folds = [(fit, check[np.isin(labels[check], labels[fit])]) for fit, check in inner_folds]
         folds = [(fit, check) for fit, check in folds if len(check)]
@@ -74,8 +79,8 @@ class Scaled(BaseEstimator):
         return self
 
     def scale(self, X: Array) -> Array:
-        scaled = np.subtract(X, self.scaler_.mean_.astype(np.float32), dtype=np.float32)
-        scaled /= self.scaler_.scale_.astype(np.float32)
+        scaled = np.subtract(X, self.mean_, dtype=np.float32)
+        scaled /= self.spread_
         return scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=scaled)
 
     def weights(self, labels: Array) -> Array:

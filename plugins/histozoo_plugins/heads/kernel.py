@@ -22,6 +22,17 @@ _LANDMARKS = 2048
 _BLOCK_ROWS = 2048
 
 
+def _duels(svm: SVC) -> tuple[Array, Array]:
+    """(support vectors, pairs of classes) weights, and offsets. A duel is positive for its first class."""
+    owners = np.repeat(np.arange(len(svm.classes_)), svm.n_support_)
+    weights = [
+        (owners == first) * svm.dual_coef_[second - 1] + (owners == second) * svm.dual_coef_[first]
+        for first, second in combinations(range(len(svm.classes_)), 2)
+    ]
+    sign = -1 if len(svm.classes_) == 2 else 1  # scikit-learn flips it for two classes
+    return sign * np.transpose(weights), sign * svm.intercept_
+
+
 class _KernelSVM(TunedHead):
     C: float | None
 
@@ -36,14 +47,13 @@ class _KernelSVM(TunedHead):
     def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
         settings = self._settings(X.shape[1])
         self.gamma_ = settings["gamma"]
-        self.landmarks_ = None
+        self.linear_: LinearSVM | None = None
         if len(X) > MAX_EXACT_ROWS:
-            self.landmarks_ = Nystroem(**settings, n_components=min(_LANDMARKS, len(X)), random_state=0).fit(
-                X
-            )
+            landmarks = Nystroem(**settings, n_components=min(_LANDMARKS, len(X)), random_state=0).fit(X)
+            self.train_, self.mixing_ = landmarks.components_, landmarks.normalization_.T.astype(np.float32)
             self.linear_ = LinearSVM(self.C, self.balanced)
             self.linear_.classes_ = self.classes_
-            self.linear_._fit(self.landmarks_.transform(X), labels, inner)
+            self.linear_._fit(landmarks.transform(X), labels, inner)
             self.details_ = {**self.linear_.details_, "approximation": f"Nystroem, {_LANDMARKS} landmarks"}
             return
         self.train_ = X
@@ -51,7 +61,8 @@ class _KernelSVM(TunedHead):
         C, self.scale_ = self.C or _DEFAULT_C, 1.0
         if inner:
             C, self.scale_ = lowest(self._trials(kernel, labels, inner))
-        self.svm_ = self._svm(kernel, labels, C)
+        svm = self._svm(kernel, labels, C)
+        self.train_, (self.mixing_, self.offsets_) = X[svm.support_], _duels(svm)
         self.details_ = {"C": C, "gamma": self.gamma_, "tuned": bool(inner and not self.C)}
 
     def _trials(
@@ -62,7 +73,8 @@ class _KernelSVM(TunedHead):
         ]
 
         def held_out(own: Array, labels: Array, across: Array, C: float) -> Array:
-            return self._margins(self._svm(own, labels, C), across)
+            mixing, offsets = _duels(svm := self._svm(own, labels, C))
+            return self._margins(across[:, svm.support_] @ mixing + offsets, svm.classes_)
 
         with Parallel(n_jobs=-1, prefer="threads") as parallel:  # libsvm releases the GIL
             for C in [self.C] if self.C else _GRID:
@@ -73,24 +85,24 @@ class _KernelSVM(TunedHead):
 
     def _svm(self, kernel: Array, labels: Array, C: float) -> SVC:
         with config_context(assume_finite=True):
-            svm = SVC(C=C, kernel="precomputed", decision_function_shape="ovo")
+            svm = SVC(C=C, kernel="precomputed")
             return svm.fit(kernel, labels, sample_weight=self.weights(labels))
 
-    def _margins(self, svm: SVC, kernel: Array) -> Array:
+    def _margins(self, duels: Array, classes: Array) -> Array:
         """A class's margin is that of its worst duel, so one that wins them all comes first."""
-        duels = svm.decision_function(kernel).reshape(len(kernel), -1)
-        duels = -duels if len(svm.classes_) == 2 else duels  # scikit-learn flips the sign for two classes
-        margins = np.full((len(kernel), len(self.classes_)), np.inf)
-        for duel, (first, second) in zip(duels.T, combinations(svm.classes_, 2), strict=True):
+        margins = np.full((len(duels), len(self.classes_)), np.inf)
+        for duel, (first, second) in zip(duels.T, combinations(classes, 2), strict=True):
             margins[:, first] = np.minimum(margins[:, first], duel)
             margins[:, second] = np.minimum(margins[:, second], -duel)
         return np.where(np.isinf(margins), margins.min(), margins)  # a class that this fit never saw
 
     def _probabilities(self, X: Array) -> Array:
-        if self.landmarks_:
-            return self.linear_._probabilities(self.landmarks_.transform(X))
         blocks = (X[start : start + _BLOCK_ROWS] for start in range(0, len(X), _BLOCK_ROWS))
-        margins = np.concatenate([self._margins(self.svm_, self._kernel(block)) for block in blocks])
+        kernels = (self._kernel(block).astype(self.mixing_.dtype, copy=False) for block in blocks)
+        mixed = np.concatenate([kernel @ self.mixing_ for kernel in kernels])
+        if self.linear_:
+            return self.linear_._probabilities(mixed)
+        margins = self._margins(mixed + self.offsets_, np.arange(len(self.classes_)))
         return softmax(self.scale_ * margins, axis=1)
 
 

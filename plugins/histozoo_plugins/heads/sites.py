@@ -51,12 +51,13 @@ class SiteLogistic(Logistic):
 
     def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
         super()._fit(X, labels, inner)
-        self.details_["discounted"] = self.by_
+        self.details_["discounted"], codes = self.by_, self.codes_
+        del self.codes_  # one a training patch, which a saved model need not hold
         if self.by_ == "nothing":
             return
         loss, factor = self._objective(len(self.classes_))
-        C, counts = factor * self.details_["C"], np.bincount(self.codes_)
-        offsets = _means(X - _means(X, labels)[labels], self.codes_) * np.sqrt(counts, dtype="f4")[:, None]
+        C, counts = factor * self.details_["C"], np.bincount(codes)
+        offsets = _means(X - _means(X, labels)[labels], codes) * np.sqrt(counts, dtype="f4")[:, None]
         offsets = offsets[_is_large(counts)]
         axes, variances = leading_axes(offsets)
         # A heavier penalty along an axis is the same as features that are shorter along it.

@@ -126,6 +126,7 @@ class StrategyModel(Protocol):
     """May add `predict(patches)`, giving positions in `classes`, to overrule the likeliest class.
 
     May add `explain(patches, classes)`: for each patch, a 2-D map from 0 to 1 of what speaks for its class.
+    One that trains networks adds `export()`, giving `Trained`, so that it can be saved.
     """
 
     def fit(self, training: Training) -> object: ...

@@ -43,6 +43,20 @@ class Schedule:
             raise ValueError("patience must be 1 or more.")
 
 
+@dataclass(frozen=True)
+class Trained:
+    """What a strategy that trains networks exports, for `fit` to save."""
+
+    networks: Sequence[Any]
+    """Those of `Training.networks`, with the layers that they came with."""
+    head: Any
+    """A torch `Linear` on their features, side by side, that gives the logits."""
+    test_views: bool = False
+    """Whether the probabilities are a mean over the views."""
+    transform: str = ""
+    """To follow the recipe's own."""
+
+
 class Trainer(Protocol):
     def fit(
         self,

@@ -23,7 +23,7 @@ from histozoo.cli.shared import hardware_options, plugin_option, tiling_options
 @plugin_option
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-features", show_default=True)
-def embed(backbone: Any, transform: Any, **arguments: Any) -> None:
+def embed(**arguments: Any) -> None:
     """Write the features of slides or patch folders, one HDF5 file each.
 
     An INPUT is a slide, a folder or table of slides, or a folder or table of patches.
@@ -31,8 +31,7 @@ def embed(backbone: Any, transform: Any, **arguments: Any) -> None:
     \b
       histozoo embed slides/ -b resnet50 --mpp 0.5 --patch-px 224 --out features
     """
-    backbone, transform = (names if names[1:] else "".join(names) for names in (backbone, transform))
-    outcomes = histozoo.embed(backbone=backbone, transform=transform, **arguments)
+    outcomes = histozoo.embed(**arguments)
     for outcome in outcomes:
         click.echo(outcome, err=outcome.status == "failed")
     if any(outcome.status == "failed" for outcome in outcomes):

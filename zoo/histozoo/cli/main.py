@@ -14,9 +14,11 @@ from histozoo.cli.compare import compare
 from histozoo.cli.demo import demo
 from histozoo.cli.embed import embed
 from histozoo.cli.fetch import fetch
+from histozoo.cli.fit import fit
 from histozoo.cli.leaderboard import leaderboard
 from histozoo.cli.list import list_plugins
 from histozoo.cli.plugin import plugin
+from histozoo.cli.predict import predict
 from histozoo.cli.run import run
 
 
@@ -47,7 +49,20 @@ def cli() -> None:
     """Benchmark backbones, strategies and heads on labelled histopathology patches and slides."""
 
 
-for command in (demo, run, audit, embed, list_plugins, leaderboard, compare, fetch, plugin, cache):
+for command in (
+    demo,
+    run,
+    fit,
+    predict,
+    audit,
+    embed,
+    list_plugins,
+    leaderboard,
+    compare,
+    fetch,
+    plugin,
+    cache,
+):
     cli.add_command(command)
 
 

@@ -31,10 +31,10 @@ def _scale(text: str) -> float | str:
 def tiling_options(command: Any) -> Any:
     options = (
         click.option(
-            "--mpp", type=_scale, metavar="M", help="µm/px to read slides at, or native.  [default: 0.5]"
+            "--mpp", type=_scale, metavar="M", help="µm/px to read slides at, or native.  [usually 0.5]"
         ),
         click.option(
-            "--patch-px", type=int, metavar="N", help="A patch's side at that scale.  [default: 224]"
+            "--patch-px", type=int, metavar="N", help="A patch's side at that scale.  [usually 224]"
         ),
         click.option("--stride-px", type=int, metavar="N", help="From one patch to the next, at that scale."),
         click.option(

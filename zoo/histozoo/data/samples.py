@@ -17,7 +17,7 @@ from histozoo.data.columns import natural_key
 from histozoo.data.images import read_image
 
 if TYPE_CHECKING:
-    from histozoo.data.slides.cohort import Tiled
+    from histozoo.data.slides.pictures import Tiled
 
 
 @dataclass(frozen=True)

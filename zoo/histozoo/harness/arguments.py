@@ -13,6 +13,8 @@ from histozoo.api.errors import InputError, describe, suggest
 from histozoo.api.recipe import Recipe
 
 Names = str | Sequence[str]
+Parts = Any
+"""A name, a record or an object that stands for one; or a list of those."""
 Numbers = str | float | Sequence[float]
 MAX_DRAWS = 1000
 

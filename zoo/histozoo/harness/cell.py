@@ -42,23 +42,30 @@ class Outcome:
     maps: dict[str, Any] | None = None
 
 
+@dataclass(frozen=True)
+class Fitted:
+    correctors: list[tuple[Any, tuple[str, ...]]]
+    """Each with the classes that it gives."""
+    aggregator: Any
+
+
 class Cell:
     def __init__(self, row: Row, folder: Path, predictor: Predictor) -> None:
         self.row, self.task, self.recipe, self.folder = row, row.task, row.recipe, folder
         self.predictor, self.outcome = predictor, Outcome()
         self.outcome.seconds |= {"read": row.task.scan.seconds, "features": 0.0}
         self.names = row.task.samples.column("label")
-        self._notes: list[str] = []
+        self.notes: list[str] = []
 
     def run(self, on_fold: Callable[[], object]) -> Outcome:
         for fold in self.row.portion.folds:
-            self._run_fold(fold)
+            self.run_fold(fold)
             on_fold()
         row, outcome, origin = self.row, self.outcome, self.predictor.origin(self.row)
         for phase, seconds in origin.seconds.items():
             outcome.seconds[phase] += seconds
         outcome.hardware += [*origin.hardware, *([row.setup.gpu] if row.setup and row.setup.gpu else [])]
-        outcome.notes += [*origin.notes, *(f"Row {row.id}: {note}" for note in self._notes)]
+        outcome.notes += [*origin.notes, *(f"Row {row.id}: {note}" for note in self.notes)]
         outcome.backbones += origin.backbones
         outcome.maps = field_maps(self.task, pd.concat(outcome.patches)) if outcome.patches else None
         return outcome
@@ -86,8 +93,8 @@ class Cell:
                 )
         return parts
 
-    def _run_fold(self, fold: Fold) -> None:
-        recipe = self.recipe
+    def run_fold(self, fold: Fold) -> Fitted:
+        recipe, self.classes, given = self.recipe, self.task.trained, []
         correctors = [use.make() for use in recipe.correctors]
         aggregator = recipe.aggregator.make() if recipe.aggregator else None
         predicted = self.predictor.held_out(fold)
@@ -112,10 +119,11 @@ class Cell:
         for use, corrector in zip(recipe.correctors, correctors, strict=True):
             with self._phase("correct"):
                 parts = self._correct(use, corrector, parts, self.names[rows])
+            given.append((corrector, self.classes))
             details |= details_of(use.record.name, corrector)
         if aggregator:
             scorer = SlideScorer(
-                aggregator, self.row, work_folder(self.row, self.folder, fold, "slides"), self._notes
+                aggregator, self.row, work_folder(self.row, self.folder, fold, "slides"), self.notes
             )
             if hasattr(aggregator, "fit"):
                 with self._phase("fit"):
@@ -134,20 +142,21 @@ class Cell:
                 changes = {"uncorrected": uncorrected[split].predicted, "changed_by": parts[split].reasons}
                 self.outcome.patches.append(table.assign(**changes) if correctors else table)
         self.outcome.fits.append(details)
+        return Fitted(given, aggregator)
 
     def _correct(
         self, use: Use[Corrector], corrector: Any, parts: dict[str, Predictions], truth: Array
     ) -> dict[str, Predictions]:
         """`truth` has the labels of the part to fit on."""
-        classes = prepare(use, corrector, next(iter(parts.values())).classes, self.task)
+        classes = self.classes = prepare(use, corrector, self.classes, self.task.samples.classes)
         parts = {split: widen(part, classes) for split, part in parts.items()}
         if hasattr(corrector, "fit"):
             own = take(parts["fit"], np.arange(len(truth)))
             corrector.fit(own, positions(truth, classes), **offer(corrector.fit, seed=self.task.seed))
         parts = {split: apply_corrector(corrector, use.record.name, part) for split, part in parts.items()}
-        self._notes += getattr(corrector, "notes_", [])
+        self.notes += getattr(corrector, "notes_", [])
         if unscored := sorted(set(classes) - set(self.task.samples.classes)):
-            self._notes.append(
+            self.notes.append(
                 f"no patch is labelled {some(unscored)}, so each that is given it counts as wrong."
             )
         return parts

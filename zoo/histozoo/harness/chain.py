@@ -26,22 +26,27 @@ class Chain:
 
     def __init__(self, transforms: Sequence[Use[Transform]]) -> None:
         self.identity = [use.identity for use in transforms]
-        self._steps = list(map(_with_target, transforms))
+        self.steps = list(map(_with_target, transforms))
         self._counts: list[int] = []
         self.is_random = any(is_random(use.record) for use in transforms)
         self.adapting = [use.record.name for use in transforms if use.record.estimate]
         self.targets = {
             use.record.name: list(use.options["target"])
-            for use in self._steps
+            for use in self.steps
             if use.record.estimate and use.options.get("target") is not None
         }
+
+    @property
+    def n_views(self) -> int:
+        """Once it has seen an image."""
+        return int(np.prod(self._counts))
 
     def estimate(self, image: Image) -> Estimates:
         """Each step measures what the steps before it make of the image."""
         found: list[Any] = []
-        for at, use in enumerate(self._steps):
+        for at, use in enumerate(self.steps):
             found.append(use.record.estimate and use.record.estimate(image.copy()))
-            if any(later.record.estimate for later in self._steps[at + 1 :]) and not is_random(use.record):
+            if any(later.record.estimate for later in self.steps[at + 1 :]) and not is_random(use.record):
                 image = _apply(use, image, found[-1])[0]
         return tuple(found)
 
@@ -56,12 +61,12 @@ class Chain:
     def passes(self, estimates: Estimates) -> bool:
         """Whether some step leaves the image as it is, for want of an estimate."""
         return any(
-            use.record.estimate and own is None for use, own in zip(self._steps, estimates, strict=True)
+            use.record.estimate and own is None for use, own in zip(self.steps, estimates, strict=True)
         )
 
     def __call__(self, image: Image, estimates: Estimates | None = None) -> list[Image]:
         images, counts = [image], []
-        for use, own in zip(self._steps, estimates or self.estimate(image), strict=True):
+        for use, own in zip(self.steps, estimates or self.estimate(image), strict=True):
             views = [view for each in images for view in _views(use, each, own)]
             counts.append(len(views) // len(images))
             if len(images := views) > _MAX_VIEWS:
@@ -80,7 +85,7 @@ class Chain:
         estimates = estimates or self.estimate(image)
         if not self._counts:
             self(image, estimates)
-        for use, own, at in zip(self._steps, estimates, np.unravel_index(view, self._counts), strict=True):
+        for use, own, at in zip(self.steps, estimates, np.unravel_index(view, self._counts), strict=True):
             if not is_random(use.record):
                 image = _apply(use, image, own)[at]
             elif rng or at:

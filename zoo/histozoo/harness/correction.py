@@ -2,31 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from histozoo.api.contracts import Predictions, offer
 from histozoo.api.errors import InputError, some
 from histozoo.api.records import Corrector
-from histozoo.harness.plan import lacks
-from histozoo.harness.predictions import by_slide, checked, take
+from histozoo.harness.predictions import by_slide, checked, lacking, take
 from histozoo.harness.resolve import Resolved, Use
-from histozoo.harness.task import Task
+
+if TYPE_CHECKING:
+    from histozoo.harness.task import Task
 
 
-def obstacle(recipe: Resolved, task: Task) -> tuple[str, str] | None:
+def obstacle(recipe: Resolved, task: "Task") -> tuple[str, str] | None:
     """The first corrector that cannot work on this task, and why."""
     classes = task.trained
     for use in recipe.correctors:
         name = use.record.name
-        if lacking := lacks(use, task.samples):
-            unplaced = " Patches without positions can be classified, but not corrected." * ("x" in lacking)
-            return name, f"It needs {some(lacking)} for every sample, which the data does not give.{unplaced}"
+        if missing := lacking(use.record, task.samples.table):
+            unplaced = " Patches without positions can be classified, but not corrected." * ("x" in missing)
+            return name, f"It needs {some(missing)} for every sample, which the data does not give.{unplaced}"
         if "slide" in use.record.needs and task.parted_slides:
             return name, f"It needs whole slides, but this split parts {some(task.parted_slides, 3)}."
         try:
-            classes = prepare(use, use.make(), classes, task)
+            classes = prepare(use, use.make(), classes, task.samples.classes)
         except InputError as error:
             return name, str(error)
         except Exception:  # a broken plugin fails its own rows, later
@@ -34,12 +35,14 @@ def obstacle(recipe: Resolved, task: Task) -> tuple[str, str] | None:
     return None
 
 
-def prepare(use: Use[Corrector], corrector: Any, classes: Sequence[str], task: Task) -> tuple[str, ...]:
+def prepare(
+    use: Use[Corrector], corrector: Any, classes: Sequence[str], scored: Sequence[str]
+) -> tuple[str, ...]:
     """The classes, with those that the corrector adds."""
     classes = tuple(dict.fromkeys([*classes, *use.record.adds]))
     if not hasattr(corrector, "prepare"):
         return classes
-    added = corrector.prepare(classes, **offer(corrector.prepare, scored=task.samples.classes))
+    added = corrector.prepare(classes, **offer(corrector.prepare, scored=scored))
     return tuple(dict.fromkeys([*classes, *(added or ())]))
 
 

@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,28 +11,27 @@ from typing import Any, Literal
 import numpy as np
 
 from histozoo.api.contracts import Array, Image
-from histozoo.api.errors import InputError, count, describe, some
+from histozoo.api.errors import InputError, count, some
 from histozoo.api.recipe import Recipe, parse
 from histozoo.api.records import Device, Precision
 from histozoo.api.tiling import Tiling, TissueRule
-from histozoo.data.files import is_disk_full, write_bytes
+from histozoo.data.files import write_bytes
 from histozoo.data.slides.kinds import Kind
-from histozoo.data.slides.planes import MOST_DAMAGE
 from histozoo.engine import embeddings, hardware
 from histozoo.engine.extract import Job, run_job
 from histozoo.engine.runtime import Runner
 from histozoo.engine.work import progress
 from histozoo.harness import arguments
-from histozoo.harness.chain import SURVEYED_PATCHES, Chain, spaced
+from histozoo.harness.chain import Chain
 from histozoo.harness.features import Sources
-from histozoo.harness.inputs import Input, Listing, find_inputs, or_none
+from histozoo.harness.inline import name_parts, several
+from histozoo.harness.inputs import Input, find_inputs, reason_for
 from histozoo.harness.registry import Plugins, load_plugins
 from histozoo.harness.resolve import resolve
+from histozoo.harness.stream import chunks, survey
 from histozoo.report.gallery import PREVIEWS
 
 log = logging.getLogger("histozoo")
-_CHUNK_PIXELS = 48 * 224**2  # for each core
-_CHUNKS_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,8 @@ class Embedded:
 def embed(
     inputs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
-    backbone: str,
-    transform: str = "",
+    backbone: arguments.Parts,
+    transform: arguments.Parts = "",
     plugin: Plugins = (),
     mpp: float | Literal["native"] | None = None,
     patch_px: int | None = None,
@@ -81,15 +79,17 @@ def embed(
     }
     tiling, out = Tiling().changed(**cutting), Path(out).expanduser()
     arguments.check_out(out)
-    if not (isinstance(backbone, str | os.PathLike) and isinstance(transform, str)):
+    parts, records = name_parts({"backbone": backbone, "transform": transform})
+    if any(names[1:] for names in parts.values()):
         raise InputError(
             "embed takes one backbone and one transform. Join several as a+b, or run it for each."
         )
-    recipe = resolve(Recipe(os.fspath(backbone), transform), load_plugins(plugin))
+    backbone, transform = map("".join, parts.values())
+    recipe = resolve(Recipe(backbone, transform), load_plugins([*several(plugin), *records]))
     least = Kind.TILED if all(value is None for value in cutting.values()) else Kind.SMALL
-    found = find_inputs(arguments.texts(inputs), tiling, least, out)
+    found = find_inputs(arguments.texts(inputs), tiling, lambda _: least, out)
     sources = Sources(device, precision).of(recipe, needs_features=True)
-    about = {"backbone": os.fspath(backbone), "transform": "+".join(step.name for step in parse(transform))}
+    about = {"backbone": backbone, "transform": "+".join(step.name for step in parse(transform))}
     about["precision"] = "+".join(sorted({source.about.get("precision", "fp32") for source in sources}))
     identity = [source.identity for source in sources]
 
@@ -121,11 +121,7 @@ class _Embedder:
         try:
             outcome = self._embed(given)
         except Exception as error:
-            if is_disk_full(error):
-                raise  # no later input would fare better
-            log.debug("%s failed.", given.name, exc_info=True)
-            reason = describe(error).removeprefix(f"{given.path}: ").rstrip(".")
-            outcome = Embedded(given.name, "failed", note=f"{reason}.")
+            outcome = Embedded(given.name, "failed", note=reason_for(error, given))
         log.info("%s: %s.", given.name, outcome.status)
         return outcome
 
@@ -135,20 +131,14 @@ class _Embedder:
             return Embedded(given.name, "already done", target.file, target.n_finished)
         # The graph compiles while the tissue is found.
         self._runners = self._runners or [self.pool.submit(job.open) for job in self.jobs]
-        listing, notes = given.list_patches(self.readers.map), []
-        if listing.preview:
-            write_bytes(self.out / PREVIEWS / f"{target.file.stem}.jpg", listing.preview)
+        listing = given.list_patches(self.readers.map)
+        if listing.tiled:
+            write_bytes(self.out / PREVIEWS / f"{target.file.stem}.jpg", listing.tiled.preview)
         if not listing.count:
             stale = f"{target.file} is from before the slide changed." * target.file.exists()
             return Embedded(given.name, "no tissue", note=stale)
-        estimates, passed = None, np.zeros(listing.count, bool)
-        if self.chain.adapting and listing.preview:
-            some_patches = self.readers.map(
-                lambda at: or_none(listing.read, at), spaced(listing.count, SURVEYED_PATCHES)
-            )
-            estimates = self.chain.survey(
-                [each for each in some_patches if each is not None] or [listing.read(0)]
-            )
+        passed = np.zeros(listing.count, bool)
+        estimates = listing.tiled and survey(self.chain, listing.read, range(listing.count), self.readers)
 
         def read(at: int) -> Image:
             image = listing.read(at)
@@ -158,42 +148,19 @@ class _Embedder:
 
         with embeddings.Unfinished(target) as rows, progress(given.name, listing.count, "patches") as bar:
             bar.update(rows.count)
-            for start, images in self._chunks(read, rows.count, listing):
+            for start, images in chunks(listing, read, self.readers, rows.count):
                 if sound := [at for at, image in enumerate(images) if image is not None]:
                     features = self._features([image for image in images if image is not None])
                     rows.add(start + np.array(sound), passed[start:][sound], features)
                 bar.update(len(images))
-            lost = np.setdiff1d(np.arange(listing.count), rows.numbers())
-            if len(lost) > MOST_DAMAGE * listing.count:
+            try:
+                listing.refuse_if_ruined(kept := rows.numbers())
+            except InputError:
                 rows.discard()
-                raise InputError("most of it cannot be decoded")
-            about = self.about | listing.about | {"n_missing": len(lost)}
+                raise
+            about = self.about | listing.about | {"n_missing": listing.count - len(kept)}
             n_passed = rows.finish(listing.columns, about, self.chain.targets)
-        if len(lost):
-            notes.append(
-                f"Left out {len(lost):,} that cannot be decoded: {some(map(listing.name, lost), 3)}."
-            )
-        if n_passed:
-            notes.append(f"{n_passed:,} had too little stain to normalise.")
-        return Embedded(given.name, "done", target.file, listing.count - len(lost), " ".join(notes))
-
-    def _chunks(
-        self, read: Callable[[int], Image], start: int, listing: Listing
-    ) -> Iterator[tuple[int, list[Image | None]]]:
-        """Later chunks are decoded while the networks run on this one."""
-        share = int(np.clip(_CHUNK_PIXELS // listing.patch_pixels // 2 * 2, 2, 48))
-        shares = (
-            range(first, min(first + share, listing.count)) for first in range(start, listing.count, share)
-        )
-        ahead: deque[Future[list[Image | None]]] = deque()
-        while start < listing.count:
-            while len(ahead) < _CHUNKS_AHEAD * hardware.cores() and (rows := next(shares, None)):
-                ahead.append(self.readers.submit(lambda rows: [or_none(read, at) for at in rows], rows))
-            images = [
-                image for _ in range(min(len(ahead), hardware.cores())) for image in ahead.popleft().result()
-            ]
-            yield start, images
-            start += len(images)
+        return Embedded(given.name, "done", target.file, len(kept), " ".join(listing.notes(kept, n_passed)))
 
     def _features(self, images: list[Image]) -> Array:
         views, pairs = [[image] for image in images], zip(self.jobs, self._runners or (), strict=True)

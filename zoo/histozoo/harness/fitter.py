@@ -33,6 +33,8 @@ class Fitter:
         joined = np.concatenate(features, axis=2) if features[1:] else next(iter(features), None)
         self.patches = Subset(pixels, joined, np.arange(len(self.labels)))
         self.notes: list[str] = []
+        self.saved: Saved | None = None
+        """What the last fit that was no inner one has learnt from, if it had the trainer."""
         self.earlier_seconds = 0.0
         """Of training that was done before a kill."""
         self.preprocessing: dict[int, dict[str, Any]] = {}
@@ -94,6 +96,7 @@ class Fitter:
             )
         )
         self.notes += notes
+        self.saved = trainer.saved if trainer and inner is None else self.saved
         if trainer and trainer.records:
             details["training"] = trainer.records
             self.earlier_seconds += trainer.earlier_seconds

@@ -17,8 +17,8 @@ class HeadChain:
     def __init__(self, heads: Sequence[Use[Head]], classes: tuple[str, ...], seed: int) -> None:
         if not heads:
             raise InputError("A strategy called fit_head without naming a `head` in its record.")
-        self._steps = [_fresh(use, seed, is_last=at == len(heads) - 1) for at, use in enumerate(heads)]
-        self._classes = classes
+        self.steps = [_fresh(use, seed, is_last=at == len(heads) - 1) for at, use in enumerate(heads)]
+        self.classes = classes
 
     def fit(
         self,
@@ -42,14 +42,14 @@ class HeadChain:
             ((starts + fit).ravel(), (starts + check).ravel()) for fit, check in inner_folds
         ]
         # Some libraries insist on classes 0..k-1, so the head sees only those that it can learn.
-        self._present, codes = np.unique(np.tile(labels, n_views), return_inverse=True)
-        extras["class_names"] = tuple(self._classes[at] for at in self._present)
-        extras["all_class_names"] = self._classes
-        for step in self._steps:
+        self.present, codes = np.unique(np.tile(labels, n_views), return_inverse=True)
+        extras["class_names"] = tuple(self.classes[at] for at in self.present)
+        extras["all_class_names"] = self.classes
+        for step in self.steps:
             wanted = offer(step.fit, columns=columns, backbones=backbones, ranks=None, **extras)
             if "ranks" in wanted:
-                if not ranks and len(self._classes) > 2:
-                    raise InputError(ask_for_order(self._classes))
+                if not ranks and len(self.classes) > 2:
+                    raise InputError(ask_for_order(self.classes))
                 wanted["ranks"] = np.array(
                     [ranks[name] for name in extras["class_names"]] if ranks else [0, 1]
                 )
@@ -60,24 +60,24 @@ class HeadChain:
             elif "Group" in type(cv).__name__:
                 wanted["groups"] = extras["groups"]
             step.fit(features, codes, **wanted)
-            if step is not self._steps[-1]:
+            if step is not self.steps[-1]:
                 features = step.transform(features)
                 columns, backbones = [slice(0, features.shape[1])], ["+".join(backbones)]
         return self
 
     @property
     def details_(self) -> dict[str, Any]:
-        return {key: value for step in self._steps for key, value in getattr(step, "details_", {}).items()}
+        return {key: value for step in self.steps for key, value in getattr(step, "details_", {}).items()}
 
     def predict(self, features: Array) -> Array:
-        if not hasattr(self._steps[-1], "predict"):
+        if not hasattr(self.steps[-1], "predict"):
             return self.predict_proba(features).argmax(axis=1)
-        return self._present[np.asarray(self._steps[-1].predict(self._transform(features)), int)]
+        return self.present[np.asarray(self.steps[-1].predict(self._transform(features)), int)]
 
     def predict_proba(self, features: Array) -> Array:
         from scipy.special import softmax
 
-        last, features = self._steps[-1], self._transform(features)
+        last, features = self.steps[-1], self._transform(features)
         if hasattr(last, "predict_proba"):
             known = last.predict_proba(features)
         elif hasattr(last, "decision_function"):
@@ -86,13 +86,13 @@ class HeadChain:
                 np.stack([0 * margins, margins], axis=1) if margins.ndim == 1 else margins, axis=1
             )
         else:
-            known = np.eye(len(self._present))[np.asarray(last.predict(features), int)]
-        probabilities = np.zeros((len(features), len(self._classes)))
-        probabilities[:, self._present] = known
+            known = np.eye(len(self.present))[np.asarray(last.predict(features), int)]
+        probabilities = np.zeros((len(features), len(self.classes)))
+        probabilities[:, self.present] = known
         return probabilities
 
     def _transform(self, features: Array) -> Array:
-        for step in self._steps[:-1]:
+        for step in self.steps[:-1]:
             features = step.transform(features)
         return features
 

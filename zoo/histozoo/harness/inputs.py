@@ -7,24 +7,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from histozoo.api.contracts import Array, Image
-from histozoo.api.errors import InputError
+from histozoo.api.errors import InputError, describe, some
 from histozoo.api.tiling import Tiling
-from histozoo.data.files import digest, file_digest, printable
+from histozoo.data.files import digest, file_digest, is_disk_full, printable
 from histozoo.data.images import RULE_VERSION, SUFFIXES, read_image
 from histozoo.data.slides.grid import Grid, lay_grid
 from histozoo.data.slides.kinds import Kind, are_slides
 from histozoo.data.slides.layouts import find_slides
-from histozoo.data.slides.pictures import Canvas, preview
-from histozoo.data.slides.planes import Damaged
+from histozoo.data.slides.pictures import Canvas, Tiled, preview
+from histozoo.data.slides.planes import MOST_DAMAGE, Damaged
 from histozoo.data.slides.slide import files_of, stamp
 from histozoo.data.slides.tissue import find_tissue
 from histozoo.data.walk import list_files
 
+T = TypeVar("T")
+Least = Callable[[Sequence[str]], Kind]
+"""From which kind on these files are slides."""
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 
 
@@ -38,7 +41,19 @@ class Listing:
     columns: dict[str, Array]
     """To store beside the features."""
     about: dict[str, Any] = field(default_factory=dict)
-    preview: bytes = b""
+    tiled: Any = None
+    """A `Tiled`, for a slide or a field."""
+
+    def refuse_if_ruined(self, kept: Array) -> None:
+        if self.count - len(kept) > MOST_DAMAGE * self.count:
+            raise InputError("most of it cannot be decoded")
+
+    def notes(self, kept: Array, n_unnormalised: int) -> list[str]:
+        lost = np.setdiff1d(np.arange(self.count), kept)
+        notes = [f"Left out {len(lost):,} that cannot be decoded: {some(map(self.name, lost), 3)}."]
+        return notes * bool(len(lost)) + [f"{n_unnormalised:,} had too little stain to normalise."] * bool(
+            n_unnormalised
+        )
 
 
 @dataclass(frozen=True)
@@ -52,10 +67,14 @@ class Input:
     """Paths by id, if it is no slide."""
     depth: int = 0
     """How much of its path its file's name needs, to differ from the other inputs'."""
+    id: str = ""
+    """A slide's path from the folder or table that listed it."""
+    table: Any = None
+    """The rows that listed the patches, still as text, with their `id`."""
 
     @cached_property
     def files(self) -> list[str]:
-        if not os.path.exists(self.path):
+        if self.patches is None and not os.path.exists(self.path):
             raise InputError("no such file or folder")
         return files_of(self.path) if self.patches is None else list(self.patches.values())
 
@@ -97,25 +116,36 @@ class Input:
                 len(ids), lambda at: _read(paths[at]), ids.__getitem__, first.size // 3, {"ids": ids}
             )
         grid, tissue = self._grid, find_tissue(self._grid, self.tiling, each)
-        corners = tissue.corners
-        about = {
-            "patch_size": grid.patch_px,
-            "patch_size_level0": round(grid.extent[0]),
-            "stride_px": self.tiling.stride,
-        }
-        about |= {"mpp": grid.mpp, "slide_mpp": grid.slide_mpp} if grid.slide_mpp else {}  # type: ignore[dict-item]
-        return Listing(
-            len(corners),
-            lambda at: grid.read(*corners[at].tolist()),
-            lambda at: "({}, {})".format(*corners[at]),
-            grid.patch_px**2,
-            {"coords": corners},
-            about,
-            preview(Canvas.of(tissue.overview), grid, tissue),
-        )
+        canvas = Canvas.of(tissue.overview)
+        tiled = Tiled(grid, canvas, preview(canvas, grid, tissue), None, tissue.cells, tissue.corners)
+        return listing_of(tiled, self.tiling)
 
 
-def find_inputs(names: Sequence[str], tiling: Tiling, least: Kind, out: Path) -> list[Input]:
+def listing_of(tiled: Tiled, tiling: Tiling) -> Listing:
+    grid, corners = tiled.grid, tiled.corners
+    about: dict[str, Any] = {"patch_size": grid.patch_px, "patch_size_level0": round(grid.extent[0])}
+    about["stride_px"] = tiling.stride
+    about |= {"mpp": grid.mpp, "slide_mpp": grid.slide_mpp} if grid.slide_mpp else {}
+    return Listing(
+        len(corners),
+        lambda at: grid.read(*corners[at].tolist()),
+        lambda at: "({}, {})".format(*corners[at]),
+        grid.patch_px**2,
+        {"coords": corners},
+        about,
+        tiled,
+    )
+
+
+def reason_for(error: Exception, given: Input) -> str:
+    """Why an input failed. A full disk is raised again: no later input would fare better."""
+    if is_disk_full(error):
+        raise error
+    logging.getLogger("histozoo").debug("%s failed.", given.name, exc_info=error)
+    return describe(error).removeprefix(f"{given.path}: ").rstrip(".") + "."
+
+
+def find_inputs(names: Sequence[str], tiling: Tiling, least: Least, out: Path) -> list[Input]:
     if not names:
         raise InputError("Name at least one slide, folder or table.")
     found = {each.path: each for name in names for each in _expand(name, tiling, least, out)}
@@ -133,17 +163,25 @@ def find_inputs(names: Sequence[str], tiling: Tiling, least: Kind, out: Path) ->
         ]
 
 
-def _expand(name: str, tiling: Tiling, least: Kind, out: Path) -> list[Input]:
+def _expand(name: str, tiling: Tiling, least: Least, out: Path) -> list[Input]:
     path = Path(os.path.abspath(os.path.expanduser(name)))
     if path.is_dir():
         if os.path.exists(f"{path}.mrxs"):  # as `slides/*` lists it
             return [Input(f"{name.rstrip('/')}.mrxs", f"{path}.mrxs", tiling)]
         files, notes = list_files(path, out), list[str]()
-        if slides := find_slides(path, files, least, notes):
+        images = [parts for parts in files if parts[-1].lower().endswith(SUFFIXES)]
+        if slides := find_slides(path, files, least([os.path.join(path, *parts) for parts in images]), notes):
             for note in notes:
                 logging.getLogger("histozoo").warning("%s: %s", name, note)
-            return [Input(os.path.join(name, *parts), os.path.join(path, *parts), tiling) for parts in slides]
-        images = [parts for parts in files if parts[-1].lower().endswith(SUFFIXES)]
+            return [
+                Input(
+                    os.path.join(name, *parts),
+                    os.path.join(path, *parts),
+                    tiling,
+                    id=printable("/".join(parts)),
+                )
+                for parts in slides
+            ]
         patches = {printable("/".join(parts)): os.path.join(path, *parts) for parts in images}
         if not patches:
             raise InputError(f"{name}: holds no slides or images.")
@@ -154,12 +192,20 @@ def _expand(name: str, tiling: Tiling, least: Kind, out: Path) -> list[Input]:
     from histozoo.data.cells import clean_context, locate
     from histozoo.data.tables import read_table
 
-    table = clean_context(read_table(path, [], labelled=False).filter(["path", "mpp"]), name, [])
+    rows = read_table(path, [], labelled=False)
+    table = clean_context(rows.filter(["path", "mpp"]), name, [])
     paths, ids = locate(table["path"], path.parent)
-    if not are_slides(paths, least):
-        return [Input(name, str(path), tiling, patches=dict(zip(ids, paths, strict=True)))]
+    if not are_slides(paths, least(paths)):
+        return [
+            Input(
+                name, str(path), tiling, patches=dict(zip(ids, paths, strict=True)), table=rows.assign(id=ids)
+            )
+        ]
     scales = table["mpp"].fillna(0).tolist() if "mpp" in table else [0] * len(paths)
-    return [Input(own, full, tiling, mpp or None) for own, full, mpp in zip(ids, paths, scales, strict=True)]
+    return [
+        Input(own, full, tiling, mpp or None, id=own)
+        for own, full, mpp in zip(ids, paths, scales, strict=True)
+    ]
 
 
 def _read(path: str) -> Image:
@@ -169,7 +215,7 @@ def _read(path: str) -> Image:
         raise Damaged(str(error)) from None
 
 
-def or_none(read: Callable[[Any], Image], which: Any) -> Image | None:
+def or_none(read: Callable[[Any], T], which: Any) -> T | None:
     try:
         return read(which)
     except Damaged:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from histozoo.api.errors import InputError, describe, some
-from histozoo.api.records import Aggregator
 from histozoo.data.files import digest
 from histozoo.data.portions import Portion
 from histozoo.data.samples import Samples
 from histozoo.harness.features import Source, with_settings
 from histozoo.harness.heads import check_chain
 from histozoo.harness.lineage import inherited
-from histozoo.harness.resolve import Resolved, Use
+from histozoo.harness.predictions import lacking
+from histozoo.harness.resolve import Resolved
 from histozoo.harness.task import Task
 from histozoo.harness.viewer import Viewer
 from histozoo.training import setup as training
@@ -22,7 +22,6 @@ from histozoo.training.saved import Seen
 
 # Raise it when the harness would make other predictions from the same plugins, data and folds.
 VERSION = 1
-_PROVIDED = ("features", "pixels", "network", "trainer", "predictions", "members")
 
 
 @dataclass(frozen=True)
@@ -85,22 +84,15 @@ class Row:
         return inherited([Path(record.weights) for record in records if record.weights], self.task)
 
 
-def lacks(use: Use[Any], samples: Samples) -> list[str]:
-    """The columns that it needs and that some sample is without."""
-    columns = [need for need in use.record.needs if need not in _PROVIDED]
-    columns += ["slide"] if isinstance(use.record, Aggregator) else []
-    return [name for name in columns if name not in samples.table or samples.table[name].isna().any()]
-
-
 def check_recipe(recipe: Resolved, samples: Samples) -> None:
     """Refuses a recipe whose needs the samples do not meet."""
     for backbone in recipe.backbones:
         if not backbone.record.function:
             with_settings(backbone)
     for use in replace(recipe, correctors=[]).stages:
-        if lacking := lacks(use, samples):
+        if missing := lacking(use.record, samples.table):
             raise InputError(
-                f"The {use.record.kind} {use.record.name} needs {some(lacking)} for every sample, "
+                f"The {use.record.kind} {use.record.name} needs {some(missing)} for every sample, "
                 f"which {samples.source} does not give."
             )
     if recipe.strategy and len(samples.classes) < 2:

@@ -18,7 +18,7 @@ from histozoo.harness.fitter import Fitter
 from histozoo.harness.patches import Pixels
 from histozoo.harness.pictures import explanations
 from histozoo.harness.plan import Row
-from histozoo.harness.predictions import checked
+from histozoo.harness.predictions import judge, predictions_of
 
 log = logging.getLogger("histozoo")
 _AT_ONCE = 50_000  # patches
@@ -41,6 +41,8 @@ class Predicted:
     """By split."""
     details: dict[str, Any]
     seconds: dict[str, float]
+    model: Any = None
+    """The fitted strategy, kept only for a fold that holds nothing out."""
 
 
 @dataclass
@@ -119,7 +121,7 @@ class Predictor:
                     fold,
                     np.concatenate([part.probabilities for split, part in parts.items() if split != "val"]),
                 )
-            self._held_out[key] = Predicted(parts, details, seconds)
+            self._held_out[key] = Predicted(parts, details, seconds, None if parts else model)
         return self._held_out[key]
 
     def out_of_fold(self, fold: Fold) -> Predicted:
@@ -140,19 +142,12 @@ class Predictor:
 
     def _predict(self, model: Any, rows: Array) -> Predictions:
         """With no model: the patches alone."""
-        table, blank = self.fitter.patches.at(rows).table, np.full(len(rows), "", dtype=object)
-        if model is None:
-            return Predictions(table, (), np.empty((len(rows), 0)), blank, blank)
-        classes, chosen, probabilities = self.fitter.classes, [], []
-        for start in range(0, len(rows), _AT_ONCE):
-            patches = self.fitter.patches.at(rows[start : start + _AT_ONCE])
-            own = checked(
-                model.predict_proba(patches), (len(patches), len(classes)), str(self.row.recipe.recipe)
-            )
-            chosen.append(model.predict(patches) if hasattr(model, "predict") else own.argmax(axis=1))
-            probabilities.append(own)
-        predicted = np.array(classes, dtype=object)[np.concatenate(chosen)]
-        return Predictions(table, classes, np.concatenate(probabilities), predicted, blank)
+        patches, classes, who = self.fitter.patches, self.fitter.classes, str(self.row.recipe.recipe)
+        starts = range(0, len(rows), _AT_ONCE) if model is not None else ()
+        judged = [judge(model, patches.at(rows[at : at + _AT_ONCE]), classes, who) for at in starts]
+        return predictions_of(
+            patches.at(rows).table, classes, [*map(np.concatenate, zip(*judged, strict=True))]
+        )
 
     def _by_inner_folds(self, fold: Fold) -> Predictions:
         rows, task, classes = fold.train, self.row.task, self.fitter.classes

@@ -12,10 +12,11 @@ import pandas as pd
 from histozoo.engine import hardware
 from histozoo.harness.cell import Outcome
 from histozoo.harness.plan import Row
+from histozoo.harness.suite_file import is_suite_file
 from histozoo.report.evidence import score_table
 from histozoo.report.results import RESULT, read_result, save_result
 
-_LIBRARIES = (
+LIBRARIES = (
     "histozoo",
     "numpy",
     "scipy",
@@ -42,7 +43,9 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         notes.append(f"Here --split {asked} replaces the protocol's own split.")
     result: dict[str, Any] = {
         "row": row.id,
-        "suite": task.settings["suite"],
+        "suite": task.suite.identity["name"]
+        if is_suite_file(task.settings["suite"])
+        else task.settings["suite"],
         "protocol": task.settings["protocol"],
         "recipe": row.recipe.recipe.tree,
         "fraction": portion.fraction,
@@ -86,7 +89,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         "backbones": outcome.backbones,
         "plugins": {"suite": [task.suite.identity], **row.recipe.plugins},
         "fits": outcome.fits,
-        "versions": {"python": platform.python_version(), **hardware.versions(_LIBRARIES)},
+        "versions": {"python": platform.python_version(), **hardware.versions(LIBRARIES)},
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": _command(row),
     }

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import invalidate_caches
@@ -10,6 +10,7 @@ from importlib.metadata import Distribution, EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import pluggy
 
@@ -17,11 +18,15 @@ from histozoo.api import hooks
 from histozoo.api.errors import InputError, describe, some, suggest
 from histozoo.api.records import KINDS, Record
 from histozoo.harness.code import code_digest
+from histozoo.harness.fingerprint import fingerprint
+from histozoo.harness.inline import as_record, isolated, several
 from histozoo.harness.options import options_of
 
 GROUP = "histozoo"
+INLINE = "python"  # the package of a record that was passed as an object
 Source = str | os.PathLike[str] | ModuleType
-Plugins = Source | Sequence[Source]
+Plugins = Any
+"""A `Source`, a record or a torch module; or a list of those."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ def load_plugins(more: Plugins = ()) -> Registry:
     points, package_of = entry_points(group=GROUP), cache(_package)
     packages = [(point, package_of(point.dist) or (point.module, "")) for point in points]
     packages.sort(key=lambda pair: (pair[1][0] != GROUP, pair[1]))
-    named = {_entry_point(source): source for source in sources_of(more)}
+    named = {_entry_point(source): source for source in several(more) if _is_source(source)}
     packages += [
         (point, (point.module, "")) for point in named if point.module not in {each.module for each in points}
     ]
@@ -92,14 +97,23 @@ def load_plugins(more: Plugins = ()) -> Registry:
                 raise InputError(f"{named[point]} did not load: {describe(error)}") from None
             where = f"{point.name} ({point.value}, from {package[0]})"
             registry.problems.append(f"The plugin {where} did not load: {describe(error)}")
+    objects = (as_record(each) for each in several(more) if not _is_source(each))
+    for record in {id(each): each for each in objects}.values():
+        registry.entries.append(Entry(isolated(record), INLINE, "", cache(partial(fingerprint, record))))
+
     for kind, name in dict.fromkeys((type(entry.record), entry.record.name) for entry in registry.entries):
         if len(found := registry.named(kind, name)) > 1:
             registry.problems.append(_clash(found))
     return registry
 
 
-def sources_of(given: Plugins) -> list[Source]:
-    return [given] if isinstance(given, str | os.PathLike | ModuleType) else list(given)
+def files_of(given: Plugins) -> list[str]:
+    """As --plugin would name them."""
+    return [str(getattr(each, "__file__", each)) for each in several(given) if _is_source(each)]
+
+
+def _is_source(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike | ModuleType)
 
 
 def _entry_point(source: Source) -> EntryPoint:

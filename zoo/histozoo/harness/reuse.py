@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from histozoo.engine.extract import extract
 from histozoo.harness.fitter import WORK, details_of
 from histozoo.harness.patches import Pixels, Subset
 from histozoo.harness.plan import Row
-from histozoo.harness.predictions import checked
+from histozoo.harness.predictions import combine
 from histozoo.harness.predictor import Inputs, Origin, Predicted, Predictor, read_inputs
 from histozoo.report.gallery import EXPLAINED, FOLDER
 from histozoo.report.predictions import read_predictions
@@ -33,7 +33,7 @@ def open_predictor(row: Row, out: Path, inputs: Callable[[], Inputs]) -> Predict
         for member in row.members:
             if not is_finished(out, member.id):
                 raise InputError(f"Its member {member.recipe.recipe} did not finish.")
-        return Ensemble(row, folder, inputs)
+        return Ensemble(row, folder, [Stored(member, folder.parent, folder) for member in row.members])
     return (
         Stored(row.plain, out / "results", folder)
         if row.plain and is_stored(row, out)
@@ -90,9 +90,9 @@ def _extracted(row: Row) -> Inputs:
 
 
 class Ensemble(Predictor):
-    @cached_property
-    def _members(self) -> list[Stored]:
-        return [Stored(member, self.folder.parent, self.folder) for member in self.row.members]
+    def __init__(self, row: Row, folder: Path, members: Sequence[Predictor]) -> None:
+        super().__init__(row, folder, partial(read_inputs, row))
+        self._members = members
 
     def origin(self, row: Row) -> Origin:
         """Alone, it would have to run all its members. Those with the same features would share them."""
@@ -120,15 +120,9 @@ class Ensemble(Predictor):
             self.row.recipe.recipe.strategy,
             time.perf_counter(),
         )
-        parts = {}
-        for split, first in theirs[0].parts.items():
-            found = model.combine([each.parts[split] for each in theirs])
-            if not isinstance(found, Predictions) or not set(found.predicted) <= set(first.classes):
-                raise InputError(f"{name} must return Predictions of its members' classes.")
-            chances = checked(found.probabilities, first.probabilities.shape, name)
-            parts[split] = Predictions(
-                first.table, first.classes, chances, np.asarray(found.predicted, object), first.reasons
-            )
+        parts = {
+            split: combine(model, name, [each.parts[split] for each in theirs]) for split in theirs[0].parts
+        }
         seconds = {
             "predict": time.perf_counter() - began,
             "fit": sum(each.seconds.get("fit", 0) for each in theirs),

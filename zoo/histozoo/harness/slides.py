@@ -1,7 +1,8 @@
 """Fitting and applying an aggregator: from patches to one line a slide."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,16 +10,22 @@ import pandas as pd
 from histozoo.api.contracts import Array, Predictions, offer
 from histozoo.api.errors import InputError, some
 from histozoo.data.folds import inner_folds
-from histozoo.data.samples import Samples, positions
+from histozoo.data.samples import positions
 from histozoo.data.splits import Fold
-from histozoo.harness.plan import Row
-from histozoo.harness.predictions import by_slide, checked, take
+from histozoo.harness.predictions import by_slide, checked, predictions_of, take
 from histozoo.report.predictions import prediction_table
 from histozoo.training.saved import Saved, Seen
 
+if TYPE_CHECKING:
+    from histozoo.harness.plan import Row
+
+
+Backgrounds = Mapping[str, str | None]
+"""The class without a lesion, by level."""
+
 
 class SlideScorer:
-    def __init__(self, aggregator: Any, row: Row, folder: Path, notes: list[str]) -> None:
+    def __init__(self, aggregator: Any, row: "Row", folder: Path, notes: list[str]) -> None:
         """`folder` is for checkpoints."""
         self._aggregator, self._name, self._samples = (
             aggregator,
@@ -44,35 +51,44 @@ class SlideScorer:
         return self._trainer.records if self._trainer else []
 
     def predict(self, patches: Predictions, split: str, fold: Fold) -> pd.DataFrame:
-        slides, classes = by_slide(patches.table), self._classes
-        wants_evidence = offer(self._aggregator.aggregate, evidence=None)
-
-        def aggregate(slide: Predictions) -> Any:
-            extras = {"evidence": evidence(slide, self._samples)} if wants_evidence else {}
-            scores = self._aggregator.aggregate(slide, classes, **extras)
-            return [scores.get(name, 0) for name in classes] if hasattr(scores, "keys") else scores
-
-        scores = [aggregate(take(patches, rows)) for rows in slides.values()]
-        probabilities = checked(scores, (len(slides), len(classes)), self._name)
-        first = patches.table.iloc[[rows[0] for rows in slides.values()]]
-        table = first.filter(["group", "site"]).assign(id=list(slides)).reset_index(drop=True)
-        predicted = np.array(classes, dtype=object)[probabilities.argmax(axis=1)]
-        labels = np.array([self._labels.get(slide, "") for slide in slides], dtype=object)
-        whole = Predictions(table, classes, probabilities, predicted, np.full(len(slides), "", dtype=object))
-        return prediction_table(whole, labels, split, fold)
+        slides = score_slides(self._aggregator, self._name, patches, self._classes, self._samples.backgrounds)
+        labels = np.array([self._labels.get(slide, "") for slide in slides.table["id"]], dtype=object)
+        return prediction_table(slides, labels, split, fold)
 
     def attend(self, patches: Predictions) -> pd.DataFrame:
-        values = np.empty(len(patches.table))
-        for rows in by_slide(patches.table).values():
-            weights = np.asarray(self._aggregator.attend(take(patches, rows)), float)
-            values[rows] = weights / (weights.max() or 1)
-        return patches.table[["slide", "x", "y"]].assign(value=values)
+        return patches.table[["slide", "x", "y"]].assign(value=attention_of(self._aggregator, patches))
 
 
-def evidence(slide: Predictions, samples: Samples) -> dict[str, Array]:
+def score_slides(
+    aggregator: Any, name: str, patches: Predictions, classes: tuple[str, ...], backgrounds: Backgrounds
+) -> Predictions:
+    slides, wants_evidence = by_slide(patches.table), offer(aggregator.aggregate, evidence=None)
+
+    def aggregate(slide: Predictions) -> Any:
+        extras = {"evidence": evidence(slide, classes, backgrounds)} if wants_evidence else {}
+        scores = aggregator.aggregate(slide, classes, **extras)
+        return [scores.get(name, 0) for name in classes] if hasattr(scores, "keys") else scores
+
+    scores = [aggregate(take(patches, rows)) for rows in slides.values()]
+    probabilities = checked(scores, (len(slides), len(classes)), name)
+    first = patches.table.iloc[[rows[0] for rows in slides.values()]]
+    table = first.filter(["group", "site"]).assign(id=list(slides)).reset_index(drop=True)
+    return predictions_of(table, classes, (probabilities, probabilities.argmax(axis=1)))
+
+
+def attention_of(aggregator: Any, patches: Predictions) -> Array:
+    """As a share of the highest on each slide."""
+    values = np.empty(len(patches.table))
+    for rows in by_slide(patches.table).values():
+        weights = np.asarray(aggregator.attend(take(patches, rows)), float)
+        values[rows] = weights / (weights.max() or 1)
+    return values
+
+
+def evidence(slide: Predictions, classes: tuple[str, ...], backgrounds: Backgrounds) -> dict[str, Array]:
     """For each class of slide but the background, how strongly each patch speaks for it."""
-    backgrounds, columns = samples.backgrounds, dict(zip(slide.classes, slide.probabilities.T, strict=True))
-    wanted = [name for name in samples.slide_classes if name != backgrounds["slide"]]
+    columns = dict(zip(slide.classes, slide.probabilities.T, strict=True))
+    wanted = [name for name in classes if name != backgrounds["slide"]]
     if len(wanted) == 1 and backgrounds["patch"] in columns:
         # Summed, not taken from 1: that would round the smallest chances to a tie.
         return {
@@ -80,7 +96,7 @@ def evidence(slide: Predictions, samples: Samples) -> dict[str, Array]:
         }
     if not columns.keys() & set(wanted):
         raise InputError(
-            f"The slides' classes ({some(samples.slide_classes)}) are not the patches' "
+            f"The slides' classes ({some(classes)}) are not the patches' "
             f"({some(slide.classes)}). Name them alike, or choose an --aggregator that works on features."
         )
     return {name: columns.get(name, np.zeros(len(slide.table))) for name in wanted}

@@ -39,11 +39,19 @@ def read_predictions(path: Path) -> pd.DataFrame:
     """In the order of the ids, as it was written, even if a spreadsheet has sorted it since."""
 
     def type_of(name: str) -> str:
-        return "int64" if name == "draw" else "float64" if name[:2] == "p_" or name in ("x", "y") else ""
+        return (
+            "int64"
+            if name == "draw"
+            else "float64"
+            if name[:2] == "p_" or name in ("x", "y", "attention")
+            else ""
+        )
 
     table = read_csv(path, type_of)
     return (
-        table if table["id"].is_monotonic_increasing else table.sort_values(["id", "draw"], ignore_index=True)
+        table
+        if table["id"].is_monotonic_increasing
+        else table.sort_values([name for name in ("id", "draw") if name in table], ignore_index=True)
     )
 
 

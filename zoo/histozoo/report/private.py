@@ -61,7 +61,7 @@ def _hidden(result: Result, names: dict[str, str]) -> Result:
     def word(flag: str, text: str) -> str:
         if flag == "--recipe":
             return json.dumps(cleaned(json.loads(text)))
-        return _last(text) if flag in _DATA_FLAGS else cleaned(text)
+        return _last(text) if flag in _DATA_FLAGS or text.lower().endswith(".toml") else cleaned(text)
 
     shown: Result = {
         key: cleaned(result[key]) for key in ("recipe", "notes", "backbones", "fits") if key in result

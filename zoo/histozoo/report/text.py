@@ -41,28 +41,28 @@ def terminal(sections: Sequence[Section], across: Overall | None) -> str:
 def markdown(sections: Sequence[Section], across: Overall | None, unfinished: Sequence[str] = ()) -> str:
     def lines_of(table: Table) -> list[str]:
         rule = ["--:" if is_number else ":--" for is_number in table.numeric]
-        header, *cells = ([_literal(cell) for cell in row] for row in (table.header, *table.cells))
+        header, *cells = ([literal(cell) for cell in row] for row in (table.header, *table.cells))
         return [f"| {line} |" for line in aligned([header, rule, *cells], table.numeric, " | ")]
 
     lines = ["# Leaderboard"]
     if across and across.table:
         lines += ["", "## Mean rank", "", *lines_of(across.table)]
     if across:
-        lines += ["", _literal(" ".join([across.caption, *(across.table.footnotes if across.table else [])]))]
+        lines += ["", literal(" ".join([across.caption, *(across.table.footnotes if across.table else [])]))]
     for section in sections:
         table = section.table
-        lines += ["", f"## {_literal(section.title)}", "", _literal(" ".join(section.facts)), ""]
+        lines += ["", f"## {literal(section.title)}", "", literal(" ".join(section.facts)), ""]
         curves = [each.table() for each in section.efficiency]
         for shown in filter(None, [*curves, section.corrections, table, section.by_site, section.by_class]):
             lines += [*lines_of(shown), ""]
         lines += [
-            f"- {_literal(note)}"
+            f"- {literal(note)}"
             for note in (*table.footnotes, *section.legend, *section.notes, section.timing)
         ]
         if section.published:
-            lines += ["", _literal(section.published[0]), "", *lines_of(section.published[1])]
+            lines += ["", literal(section.published[0]), "", *lines_of(section.published[1])]
     if unfinished:
-        lines += ["", "## Rows that did not run", "", *(f"- {_literal(text)}" for text in unfinished)]
+        lines += ["", "## Rows that did not run", "", *(f"- {literal(text)}" for text in unfinished)]
     return "\n".join(lines) + "\n"
 
 
@@ -77,5 +77,5 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).rstrip()
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))

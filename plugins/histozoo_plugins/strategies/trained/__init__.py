@@ -69,6 +69,9 @@ class FineTune:
     def predict_proba(self, patches: histozoo.Patches) -> NDArray[Any]:
         return self._fitted.predict_proba(patches)
 
+    def export(self) -> histozoo.Trained:
+        return self._fitted.export()
+
     def explain(self, patches: histozoo.Patches, classes: NDArray[Any]) -> list[NDArray[Any]]:
         return self._fitted.explain(patches, classes)
 

@@ -25,7 +25,7 @@ class Fitted:
     def __init__(self, options: "FineTune", training: histozoo.Training) -> None:
         assert training.trainer
         self.options, self.trainer = options, training.trainer
-        networks = options.networks(training)
+        networks, self.n_views = options.networks(training), training.patches.n_views
         self.model = Classifier(networks, len(training.classes), options.dropout)
         if options.init:
             self.trainer.load(options.init, networks, self.model.head)
@@ -51,6 +51,10 @@ class Fitted:
             feeds = (Feed(patches, listed, self.model.branches, pool, Memory(0), turn=turn) for turn in turns)
             found = np.mean([self.trainer.predict(self.model, feed, len(listed)) for feed in feeds], axis=0)
         return found.reshape(len(patches), -1, found.shape[1]).mean(axis=1)
+
+    def export(self) -> histozoo.Trained:
+        networks, views = [branch.network for branch in self.model.branches], self.options.test_views
+        return histozoo.Trained(networks, self.model.head, views, "flips" * (views and self.n_views == 1))
 
     def explain(self, patches: histozoo.Patches, classes: NDArray[Any]) -> list[NDArray[Any]]:
         def pixels(at: int) -> list[torch.Tensor]:

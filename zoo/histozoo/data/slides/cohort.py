@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,25 +16,13 @@ from histozoo.data.cells import locate, refuse
 from histozoo.data.slides.grid import Grid, lay_grid
 from histozoo.data.slides.lesions import choose_lesions, class_outside, covered
 from histozoo.data.slides.outlines import Outline, read_outlines
-from histozoo.data.slides.pictures import Canvas, preview
+from histozoo.data.slides.pictures import Canvas, Tiled, preview
 from histozoo.data.slides.tissue import find_tissue
 
 if TYPE_CHECKING:
     from histozoo.data.loading import Reading
 
 _LEAST_INSIDE = 0.8  # of the outlines' area
-
-
-@dataclass(frozen=True)
-class Tiled:
-    grid: Grid
-    canvas: Canvas
-    preview: bytes | None
-    """Of its tissue. A field has none."""
-    lesion: Any
-    """A shapely area, or None."""
-    cells: Array
-    corners: Array
 
 
 def tile_cohort(

@@ -12,9 +12,9 @@ from histozoo.api.errors import InputError, count
 from histozoo.api.tiling import Tiling
 from histozoo.data.cells import refuse
 from histozoo.data.images import MAX_PIXELS
-from histozoo.data.slides.cohort import Tiled, annotation_paths, for_each, joined, patch_table
+from histozoo.data.slides.cohort import annotation_paths, for_each, joined, patch_table
 from histozoo.data.slides.grid import Grid, lay_grid
-from histozoo.data.slides.pictures import Canvas
+from histozoo.data.slides.pictures import Canvas, Tiled
 from histozoo.data.slides.tissue import read_overview
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: "Readin
     table = table.assign(annotation=annotation_paths(table, root)).sort_values("id")
 
     def cut(row: dict[str, Any]) -> tuple[Tiled, pd.DataFrame]:
-        field = _cut(row["path"], tiling, np.zeros(2, int))
+        field = cut_field(row["path"], tiling, np.zeros(2, int))
         return field, patch_table(
             row, field, how.marking.labels(row["annotation"], field.grid, field.cells, field.corners)
         )
@@ -75,7 +75,7 @@ def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: "Reading", 
 
     def cut(own: pd.DataFrame) -> tuple[Tiled, pd.DataFrame]:
         listed = own[["x", "y"]].to_numpy()
-        field = _cut(own["path"].iloc[0], tiling, listed.min(axis=0) % tiling.stride)
+        field = cut_field(own["path"].iloc[0], tiling, listed.min(axis=0) % tiling.stride)
         if (beyond := (listed + tiling.patch_px > field.grid.slide.size).any(axis=1)).any():
             (width, height), line = field.grid.slide.size, f"{own.index.name} {own.index[beyond][0]}"
             raise InputError(
@@ -134,7 +134,7 @@ def _corners(
     return places - (first % step == 1).all(), tiling, False
 
 
-def _cut(path: str, tiling: Tiling, origin: Array) -> Tiled:
+def cut_field(path: str, tiling: Tiling, origin: Array) -> Tiled:
     """Whole blocks only: what is left over at the right and the bottom is not used."""
     grid: Grid = lay_grid(path, tiling)
     if np.prod(size := grid.slide.size) > MAX_PIXELS:

@@ -55,10 +55,13 @@ def read_outlines(path: str, size: tuple[int, int], bounds: Bounds, tiles: bool 
     return [each for each in found if each.area.area > 0]
 
 
-def to_qupath(area: Any, name: str, bounds: Bounds) -> dict[str, Any]:
+def to_qupath(area: Any, name: str, bounds: Bounds, colour: tuple[int, ...] = ()) -> dict[str, Any]:
     """GeoJSON that QuPath opens in the right place."""
     parts = shapely.get_parts(affinity.translate(area, -bounds[0], -bounds[1]))
-    about = {"objectType": "annotation", "classification": {"name": name}}
+    about = {
+        "objectType": "annotation",
+        "classification": {"name": name} | ({"color": colour} if colour else {}),
+    }
     features = [
         {"type": "Feature", "geometry": part.__geo_interface__, "properties": about} for part in parts
     ]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # they bring OpenSlide, which a sheet of patches does without
     from histozoo.data.slides.grid import Grid
     from histozoo.data.slides.tissue import Overview, Tissue
 
-_SIDE_PX, _LEAST_PX, _CELL_PX, _CAPTION_PX = 1024, 512, 300, 36
+_SIDE_PX, _LEAST_PX, _CAPTION_PX = 1024, 512, 36
 _OUTLINE, _TISSUE, _INK = (0, 200, 60), (0, 110, 255), (255, 150, 0)
 # Dark to light, so that it reads without colour too: after matplotlib's inferno (CC0).
 _HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
@@ -46,6 +46,18 @@ class Canvas:
         return (points - np.array(self.corner)) / self.scale
 
 
+@dataclass(frozen=True)
+class Tiled:
+    grid: Grid
+    canvas: Canvas
+    preview: bytes | None
+    """Of its tissue. A field has none."""
+    lesion: Any
+    """A shapely area, or None."""
+    cells: Array
+    corners: Array
+
+
 def to_jpeg(image: PIL.Image.Image) -> bytes:
     image.save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
     return file.getvalue()
@@ -69,6 +81,20 @@ def heat_map(canvas: Canvas, grid: Grid, corners: Array, values: Array, lesion: 
     return _outlined(
         tinted(np.asarray(canvas.open()), _spread(canvas, grid, corners, values)), canvas, lesion
     )
+
+
+def class_map(
+    canvas: Canvas, grid: Grid, corners: Array, codes: Array, colours: Sequence[str]
+) -> PIL.Image.Image:
+    """Over the slide in grey. Where patches overlap, each colours its middle."""
+    image, side = canvas.open().convert("L").convert("RGB"), np.minimum(grid.step, grid.extent)
+    starts = corners + (grid.extent - side) / 2
+    first = np.rint(canvas.place(starts)).astype(int)
+    boxes = np.c_[first, np.maximum(first, np.rint(canvas.place(starts + side)).astype(int) - 1)]
+    pen = ImageDraw.Draw(layer := image.copy())
+    for box, code in zip(boxes.tolist(), codes.tolist(), strict=True):
+        pen.rectangle(box, colours[code])
+    return PIL.Image.blend(image, layer, 0.65)
 
 
 def tinted(image: Image, values: Array) -> PIL.Image.Image:
@@ -101,23 +127,29 @@ def sheet(
     legend: str,
     across: int = 4,
     key: Mapping[str, str] | None = None,
+    cell_px: int = 300,
 ) -> bytes:
     """Captioned pictures in rows, over the colour scale, or else over the `key` of names and colours."""
-    font, pitch = ImageFont.load_default(13), _CELL_PX + 8
-    tall = round(_CELL_PX * max(each.height / max(each.size) for each, _ in pictures)) + 8 + _CAPTION_PX
+    font, pitch = ImageFont.load_default(13), cell_px + 8
+    tall = round(cell_px * max(each.height / max(each.size) for each, _ in pictures)) + 8 + _CAPTION_PX
     down = -(-len(pictures) // across) * tall
     page = PIL.Image.new("RGB", (across * pitch + 8, down + 40), "white")
     pen = ImageDraw.Draw(page)
     for at, (picture, caption) in enumerate(pictures):
         left, top = 8 + at % across * pitch, 8 + at // across * tall
-        zoom = _CELL_PX / max(picture.size)
+        zoom = cell_px / max(picture.size)
         size = max(1, round(picture.width * zoom)), max(1, round(picture.height * zoom))
         is_map = key and zoom > 1  # a pixel a block
         page.paste(
             picture.resize(size, PIL.Image.Resampling["NEAREST" if is_map else "BILINEAR"]),
             (left, top + _CAPTION_PX),
         )
-        pen.text((left, top), "\n".join(line[-44:] for line in caption.splitlines()[-2:]), "black", font)
+        pen.text(
+            (left, top),
+            "\n".join(line[-cell_px * 44 // 300 :] for line in caption.splitlines()[-2:]),
+            "black",
+            font,
+        )
     left = 8
     for name, colour in (key or {}).items():
         pen.rectangle((left, down + 16, left + 12, down + 28), colour)

@@ -13,7 +13,8 @@ from histozoo.api.errors import InputError, describe, some, suggest
 from histozoo.api.recipe import parse
 from histozoo.api.records import BY_KIND, Backbone, Transform
 from histozoo.harness.authoring import pixels, toys
-from histozoo.harness.registry import Plugins, load_plugins, sources_of
+from histozoo.harness.inline import several
+from histozoo.harness.registry import Plugins, load_plugins
 from histozoo.harness.resolve import Use, find_one
 from histozoo.harness.run import run
 from histozoo.report.board import Board
@@ -60,7 +61,7 @@ def check_plugin(
         elif isinstance(use.record, Transform):
             clauses = pixels.of_transform(use)
         else:
-            clauses = _of_a_run(use, name, [*sources_of(plugin), toys], data, Path(folder))
+            clauses = _of_a_run(use, name, [*several(plugin), toys], data, Path(folder))
         tried: list[Clause] = []
         for title, clause in clauses.items():
             try:

@@ -1,0 +1,30 @@
+import logging
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+import histozoo
+from histozoo.cli.run import run
+
+_ONLY_FOR_RUNS = ("suite", "fractions", "train_groups", "draws", "baseline", "dry_run", "out", "verbose")
+
+
+@click.command(params=[each for each in run.params if each.name not in _ONLY_FOR_RUNS])
+@click.argument("suite", metavar="SUITE|RESULT")
+@click.option("--out", metavar="MODEL", default="histozoo-model", show_default=True)
+@click.option("-v", "--verbose", is_flag=True, help="Say what is computed.")
+def fit(verbose: bool, **arguments: Any) -> None:
+    """Train one recipe on all the data, and save it for predict.
+
+    Give a SUITE with the flags of run, or a RESULT: a row's folder, or a run's for its best row.
+
+    \b
+      histozoo fit classify --data patches/ -b resnet50 --out model
+      histozoo fit histozoo-results --out model
+    """
+    if verbose:
+        logging.getLogger("histozoo").setLevel(logging.DEBUG)
+    source = click.get_current_context().get_parameter_source
+    typed = {name: value for name, value in arguments.items() if source(name) != ParameterSource.DEFAULT}
+    click.echo(histozoo.fit(**typed))

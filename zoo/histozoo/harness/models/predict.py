@@ -1,0 +1,200 @@
+"""`histozoo.predict`: a saved model on new patches, fields and slides."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from histozoo.api.contracts import Array, Predictions
+from histozoo.api.errors import InputError, some
+from histozoo.api.records import Device, Precision
+from histozoo.api.tiling import Tiling, TissueRule
+from histozoo.data.files import digest, write_json
+from histozoo.engine import hardware
+from histozoo.engine.work import progress
+from histozoo.harness import arguments
+from histozoo.harness.inputs import Input, Listing, reason_for
+from histozoo.harness.models import output, probe
+from histozoo.harness.models.extractor import Batch, Prepared
+from histozoo.harness.models.folder import read_model
+from histozoo.harness.models.inputs import Cutter, list_patches
+from histozoo.harness.models.model import Judged, Model, Scored
+from histozoo.harness.models.output import Outcome, Predicted
+from histozoo.harness.predictions import by_slide, lacking
+from histozoo.harness.registry import Plugins, load_plugins
+from histozoo.harness.slides import attention_of
+from histozoo.harness.stream import chunks, survey
+from histozoo.report.predictions import rounded
+from histozoo.report.spreadsheet import write_csv
+
+
+def predict(
+    model: str | os.PathLike[str],
+    inputs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *,
+    plugin: Plugins = (),
+    mpp: float | Literal["native"] | None = None,
+    patch_px: int | None = None,
+    stride_px: int | None = None,
+    slide_mpp: float | None = None,
+    tissue: TissueRule | None = None,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    out: str | os.PathLike[str] = "histozoo-predictions",
+) -> Predicted:
+    """Slides and fields are cut as the model's own data was. Finished inputs are skipped.
+
+    An input that fails costs no other. If all do, it raises `InputError`.
+    """
+    arguments.check_choices(precision=(precision, Precision), device=(device, Device))
+    flags = {
+        "mpp": mpp,
+        "patch_px": patch_px,
+        "stride_px": stride_px,
+        "slide_mpp": slide_mpp,
+        "tissue": tissue,
+    }
+    Tiling().changed(**flags)
+    arguments.check_out(out := Path(out).expanduser())
+    loaded, answers = read_model(folder := Path(model).expanduser(), load_plugins(plugin))
+    output.check_unused(out, loaded.about["id"])
+    cutter = Cutter(loaded.about["patches"], {name: own for name, own in flags.items() if own is not None})
+    found = cutter.find(arguments.texts(inputs), out)
+    with ThreadPoolExecutor(hardware.cores()) as pool, ThreadPoolExecutor(hardware.cores()) as readers:
+        for extractor in loaded.extractors:
+            extractor.start(device, precision, pool)
+        try:
+            probe.check(loaded, answers, pool)
+        except InputError as error:
+            raise InputError(
+                f"{folder}: {error}. Use the plugins and libraries that it was fitted with, or fit it again."
+            ) from None
+        try:
+            outcomes = list(map(_Job(loaded, cutter, out, pool, readers).attempt, found))
+        finally:
+            readers.shutdown(cancel_futures=True)
+    if all(outcome.status == "failed" for outcome in outcomes):
+        raise InputError(some((f"{each.input}: {each.note}" for each in outcomes), 20, "\n"))
+    output.gather(out, outcomes)
+    return Predicted(out, outcomes)
+
+
+@dataclass
+class _Job:
+    model: Model
+    cutter: Cutter
+    out: Path
+    pool: Executor
+    """Runs the networks."""
+    readers: Executor
+
+    def attempt(self, given: Input) -> Outcome:
+        try:
+            return self._predict(self.cutter.with_tiling(given))
+        except Exception as error:
+            return Outcome(given.name, "failed", note=reason_for(error, given))
+
+    def _predict(self, given: Input) -> Outcome:
+        (base, earlier), model = output.find_place(self.out, given), self.model
+        precisions = [sorted(own.precisions) for own in model.extractors]
+        rows = None if given.table is None else given.table.to_dict("list")
+        key = digest([given.name, given.id, given.stamp, vars(given.tiling), given.mpp, rows, precisions])
+        if earlier.get("key") == key and output.file_of(base, "patch").exists():
+            return Outcome(given.name, "already done", earlier["n_patches"], earlier["note"], base.name)
+        listing, table = list_patches(given, self.readers.map)
+        if not listing.count:
+            return Outcome(given.name, "no tissue")
+        if (
+            not model.members
+            and model.aggregator
+            and (missing := lacking(model.aggregator.use.record, table))
+        ):
+            raise InputError(f"the model scores whole slides, and needs {some(missing)} for every patch")
+        kept, judged, features, notes = self._through_networks(given.name, listing, table)
+        scored = model.finish(table.iloc[kept].reset_index(drop=True), judged, features)
+        note = " ".join([*_verdict(scored.slides), *notes, *scored.notes])
+        output.claim(self.out, model.about["id"])
+        record = {"place": digest(given.path), "n_patches": len(kept), "note": note}
+        write_json(output.record_of(base), record)
+        self._write(base, given, listing, scored)
+        write_json(output.record_of(base), record | {"key": key})
+        return Outcome(given.name, "done", len(kept), note, base.name)
+
+    def _through_networks(
+        self, name: str, listing: Listing, table: pd.DataFrame
+    ) -> tuple[Array, list[Judged], Array | None, list[str]]:
+        """The patches that could be decoded, what each member makes of them, their features, and notes."""
+        model, extractors = self.model, self.model.extractors
+        of_slide = np.full((listing.count, len(extractors)), None)
+        for slide, rows in by_slide(table).items():
+            for at, own in enumerate(extractors) if slide else ():
+                estimates = np.empty((), object)
+                estimates[()] = survey(own.chain, listing.read, rows.tolist(), self.readers)
+                of_slide[rows, at] = estimates
+
+        def read(at: int) -> list[Prepared]:
+            image = listing.read(at)
+            return [own.prepare(image, known) for own, known in zip(extractors, of_slide[at], strict=True)]
+
+        def lines(rows: Array) -> pd.DataFrame:
+            return table.iloc[rows].reset_index(drop=True)
+
+        kept, judged, features, n_passed = list[Array](), [], [], 0
+        with progress(name, listing.count, "patches") as bar:
+            for start, found in chunks(listing, read, self.readers):
+                if sound := [each for each in found if each]:
+                    kept.append(start + np.flatnonzero(list(map(bool, found))))
+                    batches = {
+                        own: Batch(own, prepared, self.pool, partial(lines, kept[-1]))
+                        for own, prepared in zip(extractors, zip(*sound, strict=True), strict=True)
+                    }
+                    judged.append(model.judge(batches))
+                    features += [batches[model.later].features()] if model.later else []
+                    n_passed += sum(extractors[0].chain.passes(each[0].estimates) for each in sound)
+                bar.update(len(found))
+        numbers = np.concatenate([np.empty(0, int), *kept])
+        listing.refuse_if_ruined(numbers)
+        whole: list[Judged] = [
+            tuple(map(np.concatenate, zip(*own, strict=True))) for own in zip(*judged, strict=True)
+        ]
+        return (
+            numbers,
+            whole,
+            np.concatenate(features) if features else None,
+            listing.notes(numbers, n_passed),
+        )
+
+    def _write(self, base: Path, given: Input, listing: Listing, scored: Scored) -> None:
+        patches, last, attention = scored.patches, self.model.aggregator, None
+        table = _table(patches) | {name: patches.table.get(name) for name in ("slide", "x", "y")}
+        if self.model.correctors:
+            table |= {"uncorrected": scored.uncorrected, "changed_by": patches.reasons}
+        if last and hasattr(last.made, "attend"):
+            attention = attention_of(last.made, patches) if scored.slides else None
+            table["attention"] = None if attention is None else attention.round(6)
+        write_csv(output.file_of(base, "patch"), pd.DataFrame(table | {"input": given.name}))
+        if scored.slides:
+            slides = _table(replace(scored.slides, probabilities=rounded(scored.slides.probabilities)))
+            write_csv(output.file_of(base, "slide"), pd.DataFrame(slides | {"input": given.name}))
+        if listing.tiled:
+            from histozoo.harness.models.maps import write_maps
+
+            caption = "\n".join([given.id, *_verdict(scored.slides)])
+            write_maps(base, listing.tiled, patches, attention, self.model.about, caption)
+
+
+def _table(own: Predictions) -> dict[str, Any]:
+    chances = {f"p_{name}": column for name, column in zip(own.classes, own.probabilities.T, strict=True)}
+    return {"id": own.table["id"]} | ({"predicted": own.predicted, **chances} if chances else {})
+
+
+def _verdict(slides: Predictions | None) -> list[str]:
+    if not slides or len(slides.table) > 1:
+        return []
+    return [f"Slide: {slides.predicted[0]} ({slides.probabilities.max():.2f})."]
