@@ -19,6 +19,7 @@ from histozoo.data.samples import Samples
 from histozoo.data.slides.kinds import MASKS, OUTLINES, Kind, are_slides
 from histozoo.data.slides.layouts import find_slides, list_slides
 from histozoo.data.slides.marking import Marking
+from histozoo.data.stacks import NO_FILE, find_faults
 from histozoo.data.tables import from_frame, read_table
 from histozoo.data.walk import list_files
 
@@ -166,8 +167,10 @@ def _with_files(table: pd.DataFrame, source: str, root: Path | None, once: bool 
     refuse(table, table["path"] == "", source, "path", "is empty.")
     paths, ids = locate(table["path"], root)
     full = pd.Series(paths, index=table.index, dtype=object)
+    faults = pd.Series(find_faults(paths), index=table.index, dtype=object)
     why = f"is no file. Relative paths start at {os.path.abspath(root or '.')}."
-    refuse(table, ~full.map(os.path.isfile).astype(bool), source, "path", why)
+    refuse(table, faults == NO_FILE, source, "path", why)
+    refuse(table, faults != "", source, "path", f"cannot be read: {next(filter(None, faults), '')}.")
     refuse(table, full.duplicated() & once, source, "path", "is listed twice. Keep one row.")
     return table.assign(path=full, id=pd.Series(ids, index=table.index, dtype=object))
 

@@ -1,6 +1,5 @@
 """Reading what can be read, for an audit: a run would stop at the first file that is missing or broken."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from histozoo.data.cells import locate
 from histozoo.data.loading import Reading, list_data, load_samples
 from histozoo.data.positions import lists_blocks, with_positions
 from histozoo.data.samples import Samples
+from histozoo.data.stacks import find_faults
 
 
 @dataclass
@@ -43,7 +43,7 @@ def salvage(data: Path | pd.DataFrame, how: Reading, left_out: LeftOut) -> Sampl
     if not (table := table.reset_index(drop=True) if table.index.name == "file" else table)["path"].all():
         raise refusal
     paths, ids = (pd.Series(each, table.index, object) for each in locate(table["path"], root))
-    broken |= dict.fromkeys(paths[~paths.map(os.path.isfile).astype(bool)], "no such file")
+    broken |= {path: fault for path, fault in zip(paths, find_faults(paths), strict=True) if fault}
     again, tried = paths.duplicated() & (not lists_blocks(with_positions(table))), len(table)
     left_out.repeated = table.assign(id=ids)[paths.isin(paths[again])]
     # Slides are opened, and then tiled, so each attempt may find more.

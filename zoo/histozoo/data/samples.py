@@ -15,6 +15,7 @@ from histozoo.api.tiling import Tiling
 from histozoo.data.background import find_background
 from histozoo.data.columns import natural_key
 from histozoo.data.images import read_image
+from histozoo.data.stacks import Stacks, place_of
 
 if TYPE_CHECKING:
     from histozoo.data.slides.cohort import Tiled
@@ -36,6 +37,8 @@ class Samples:
     """The class of tissue outside the outlines."""
     are_fields: bool = False
     """Whether the `slides` are fields, whose blocks each have a class of their own."""
+    is_public: bool = False
+    """Whether it is a published set, whose split the user cannot mend."""
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -65,9 +68,14 @@ class Samples:
 
     def image(self, at: int) -> Image:
         if not self.slides:
-            return read_image(self._places[0][at])
+            place = place_of(path := self._places[0][at])
+            return self._stacks.read(place) if place else read_image(path)
         slide, x, y = (column[at] for column in self._places)
         return self.slides[slide].grid.read(x, y)
+
+    @cached_property
+    def _stacks(self) -> Stacks:
+        return Stacks()
 
     @cached_property
     def _places(self) -> list[list[Any]]:

@@ -4,7 +4,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from histozoo.data.images import RULE_VERSION, pixel_digest
 from histozoo.data.leaks import number_pictures
 from histozoo.data.samples import Samples
 from histozoo.data.slides.planes import MOST_DAMAGE, Damaged
+from histozoo.data.stacks import place_of
 from histozoo.engine import hardware
 from histozoo.engine.store import Store
 from histozoo.engine.work import progress, spread
@@ -84,7 +85,7 @@ def scan(samples: Samples, unreadable: dict[str, str] | None = None) -> Scan:
     paths = samples.table["path"].tolist()
     where = os.path.commonpath([os.path.dirname(path) for path in set(paths)])
     store = Store(["scan", RULE_VERSION, COPIES_VERSION, where], f"index of {where}", hardware.cpu_summary())
-    keys = _patch_keys(samples) if samples.slides else [_file_key(path) for path in paths]
+    keys = _patch_keys(samples) if samples.slides else _picture_keys(paths)
     known = [at for at, key in enumerate(keys) if key and key in store]
     records, seconds = np.zeros(len(paths), _RECORD), np.zeros(len(paths))
     if known:
@@ -153,6 +154,19 @@ def _without_damage(samples: Samples, sound: Array) -> Samples:
         raise InputError(f"{samples.source}: most of {some(ruined)} cannot be decoded. Mend or remove it.")
     listed = some(f"{number:,} on {slide}" for slide, number in lost["sum"].items())
     return samples.only(np.flatnonzero(sound), f"Left out patches where a slide is damaged: {listed}.")
+
+
+def _picture_keys(paths: list[str]) -> list[bytes]:
+    of_stack = cache(_file_key)
+
+    def key(path: str) -> bytes:
+        if not (place := place_of(path)):
+            return _file_key(path)
+        return (whole := of_stack(place.file, place.dataset)) and xxhash.xxh3_128_digest(
+            whole + b"%d" % place.row
+        )
+
+    return list(map(key, paths))
 
 
 def _patch_keys(samples: Samples) -> list[bytes]:
