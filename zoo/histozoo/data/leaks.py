@@ -34,6 +34,26 @@ def word_for(samples: Samples) -> str:
     return "field" if column == "slide" and samples.are_fields else column
 
 
+def set_aside(samples: Samples, copies: Copies, notes: list[str]) -> tuple[Array, Copies]:
+    """The rows of a published split that would leak, and the copies as if those rows were unrelated.
+
+    The test stays as published. Of each picture, only the copies on the last side that has it are used.
+    """
+    sides = samples.column("split")
+    ranks = pd.Series((sides != "train").astype(int) + ~np.isin(sides, ["train", "val"]))
+    unused = (ranks < ranks.groupby(copies.near).transform("max")).to_numpy()
+    if not unused.any():
+        return unused, copies
+    sizes = {side: (unused & (sides == side)).sum() for side in ("train", "val")}
+    left_out = " and ".join(count(size, f"{side} sample") for side, size in sizes.items() if size)
+    notes.append(
+        f"The published split has exact or near copies of {count(len(set(copies.near[unused])), 'picture')} "
+        f"on two sides. Left out {left_out}, so that none leaks. The test samples are as published."
+    )
+    own = np.cumsum(unused)
+    return unused, Copies(*(np.where(unused, kind.max() + own, kind) for kind in copies))
+
+
 def check_copies(samples: Samples, copies: Copies, sides: Array, notes: list[str]) -> None:
     """Equal pixels are proof, whichever way up, and are refused. Likeness is a judgement, and is noted."""
     names = samples.column("slide" if samples.slides else "id")

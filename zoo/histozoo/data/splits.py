@@ -15,7 +15,7 @@ from histozoo.data.confounds import find_confounds
 from histozoo.data.copies import Copies
 from histozoo.data.files import digest
 from histozoo.data.folds import deal, link
-from histozoo.data.leaks import check_classes, check_copies, describe_groups, grouping
+from histozoo.data.leaks import check_classes, check_copies, describe_groups, grouping, set_aside
 from histozoo.data.samples import Samples, class_order, positions
 
 N_FOLDS = 5
@@ -59,16 +59,19 @@ def make_split(
     samples: Samples, copies: Copies, rule: SplitRule = "auto", seed: int = 0, cross_validate: bool = True
 ) -> Split:
     table, notes = samples.table, list[str]()
+    given, unused = samples.column("split"), np.zeros(len(table), bool)
+    is_given = rule == "auto" and ("test" in given or ("val" in given and "fold" not in table))
+    if is_given and samples.is_public:
+        unused, copies = set_aside(samples, copies, notes)
     units = copies.near
     if (column := grouping(samples)) and rule == "auto":
         units = link(samples.column(column), units)
-    given = samples.column("split")
     external = given == "external"
     labels = samples.column("label" if samples.classes[1:] else "slide_label")
 
-    if rule == "auto" and ("test" in given or ("val" in given and "fold" not in table)):
+    if is_given:
         sides = _given_split(samples, notes)
-        folds, description = _one_fold(samples, sides, "The data's own split")
+        folds, description = _one_fold(samples, np.where(unused, "", sides), "The data's own split")
     else:
         sides = np.full(len(table), "external", dtype=object)
         if rule == "auto" and "fold" in table:
