@@ -21,10 +21,11 @@ from histozoo.data.samples import Samples
 from histozoo.data.slides.kinds import Kind
 from histozoo.data.slides.marking import Marking
 from histozoo.harness.arguments import listed
+from histozoo.harness.fetch import fetched_copy
 from histozoo.harness.grid import grid, sets_options, with_options
 from histozoo.harness.registry import Registry
 from histozoo.harness.resolve import Use, with_defaults
-from histozoo.harness.task import Task, read_samples
+from histozoo.harness.task import Task, public_copy, read_samples
 
 Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
 _CUTTING = ("mpp", "patch_px", "stride_px", "slide_mpp", "tissue")
@@ -46,6 +47,11 @@ class Request:
     settings: dict[str, Any]
     """As the command line would take them."""
     out: Path
+
+    def __post_init__(self) -> None:
+        """The settings keep no path for a fetched copy, so a row's command holds on any machine."""
+        if self.data is None and (download := self.suite.record.download):
+            object.__setattr__(self, "data", fetched_copy(self.suite.record, download))
 
     @cached_property
     def _defaults(self) -> Suite:
@@ -102,7 +108,9 @@ class Request:
         data = self._or_phantom(self.data, self._defaults.phantom, scratch / "phantom")
         how = replace(self._reading, group_from=self.settings["group_from"])
         how = replace(how, slides_from=Kind.SMALL) if self._typed_cutting or how.marking.given else how
-        return read_samples(self.suite, data, how, listed(self.settings["order"]))
+        data = public_copy(download, data) if (download := self._defaults.download) else data
+        samples = read_samples(self.suite, data, how, listed(self.settings["order"]))
+        return replace(samples, is_public=True) if download else samples
 
     def read_pretraining(self, scratch: Path) -> Samples:
         data = self._or_phantom(

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from histozoo.api.download import Download
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.records import Suite
 from histozoo.data.files import digest
@@ -21,6 +22,7 @@ from histozoo.data.order import ask_for_order, describe_scale, find_ranks
 from histozoo.data.portions import group_word
 from histozoo.data.samples import Samples
 from histozoo.data.splits import Fold, Split
+from histozoo.data.walk import find_top
 from histozoo.engine import hardware
 from histozoo.engine.scan import Scan
 from histozoo.engine.work import progress
@@ -45,6 +47,8 @@ class Task:
 
     @property
     def data_name(self) -> str:
+        if self.samples.is_public:
+            return self.suite.record.name
         return "phantom" if self.synthetic else Path(os.path.abspath(self.settings["data"])).name
 
     @cached_property
@@ -124,12 +128,19 @@ def as_source(data: Any) -> Path | pd.DataFrame:
     return data if isinstance(data, pd.DataFrame) else Path(data).expanduser()
 
 
+def public_copy(download: Download, data: Any) -> Path | pd.DataFrame:
+    """From its own top folder, so that every copy gives the same ids."""
+    path = as_source(data)
+    has_top = download.landmark and isinstance(path, Path) and path.exists()
+    return find_top(path, download.landmark) if has_top else path
+
+
 def _load(suite: Use[Suite], data: Any, how: Reading) -> Samples:
     path = as_source(data)
     with on_threads(how) as how:
         if isinstance(path, Path) and suite.record.read and path.exists():
             root = path if path.is_dir() else path.parent
-            return replace(
-                load_samples(suite.record.read(path, **suite.options), how, root), source=str(path)
-            )
+            samples = load_samples(listed := suite.record.read(path, **suite.options), how, root)
+            remarks = listed.attrs.get("notes", ()) if isinstance(listed, pd.DataFrame) else ()
+            return replace(samples, source=str(path), notes=(*remarks, *samples.notes))
         return load_samples(path, how)
