@@ -1,12 +1,16 @@
+import h5py
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import histozoo
 from helpers import touch_images
 from histozoo import InputError
 from histozoo.data.loading import Reading, load_samples
 from histozoo.data.samples import class_order
+from histozoo.engine import scan
 
 CLEAN = "path,label,group\nx/1.png,a,007\nx/2.png,b,7\nx/é.png,a,1E5\ny/1.png,b,NA\n"
 ROWS = [["x/1.png", "a", "007"], ["x/2.png", "b", "7"], ["x/é.png", "a", "1E5"], ["y/1.png", "b", "NA"]]
@@ -254,3 +258,81 @@ def test_a_match_that_takes_in_the_class_folder_still_gives_the_patient(root):
 def test_a_path_without_a_group_is_named(load):
     with pytest.raises(InputError, match=r"y/1\.png.*does not match"):
         load(CLEAN, group_from="x")
+
+
+def stack(root, pixels, **storage):
+    """A table of all rows of `p.h5`, whose ids sort as the rows do."""
+    with h5py.File(root / "p.h5", "w", userblock_size=storage.pop("userblock_size", None)) as file:
+        file.create_dataset("set/x", data=pixels, **storage)
+    lines = [f"p.h5/set/x/{at:03},{'ab'[at % 2]}" for at in range(len(pixels))]
+    (root / "rows.csv").write_text("\n".join(["path,label", *lines]))
+    return root / "rows.csv"
+
+
+def random_rows(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+@pytest.mark.parametrize(
+    "storage",
+    [
+        {},
+        {"userblock_size": 512},
+        {"chunks": (1, 96, 96, 3)},
+        {"chunks": (16, 24, 48, 1), "compression": "gzip"},
+    ],
+)
+def test_hdf5_rows_are_samples_however_they_are_stored_and_in_any_order(root, storage):
+    table = stack(root, pixels := random_rows(75, 96, 96, 3), **storage)
+    for order in (range(75), np.random.default_rng(0).permutation(75).tolist()):
+        samples = load_samples(table)
+        assert np.array_equal([samples.image(at) for at in order], pixels[order])
+    assert samples.table["id"][12] == "p.h5/set/x/012"
+
+
+@pytest.mark.parametrize(
+    ("pixel", "rgb"),
+    [(7, [7, 7, 7]), ([7], [7, 7, 7]), ([1, 2, 3, 255], [1, 2, 3]), ([1, 2, 3, 0], [255] * 3)],
+)
+def test_hdf5_rows_become_rgb_as_files_do(root, pixel, rgb):
+    samples = load_samples(stack(root, np.full((2, 5, 6, *np.shape(pixel)), pixel, np.uint8)))
+    assert samples.image(1).tolist() == [[rgb] * 6] * 5
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("p.h5/set/x/2", "has 2 rows, which count from 0"),
+        ("p.h5/y/0", "no dataset 'y'. It holds: first, floats, set"),
+        ("p.h5/floats/0", "is float64 of shape"),
+        ("p.h5/first/0", r"shape \(2, 3, 8, 8\)"),
+        ("p.h5", "Name a dataset and a row"),
+        ("q.h5/x/0", "is no file"),
+        ("text.h5/x/0", "not HDF5"),
+    ],
+)
+def test_a_path_that_is_no_row_of_pictures_is_refused_by_line(root, path, message):
+    table = stack(root, random_rows(2, 8, 8, 3))
+    with h5py.File(root / "p.h5", "a") as file:
+        file["floats"], file["first"] = np.zeros((2, 8, 8, 3)), random_rows(2, 3, 8, 8)
+    (root / "text.h5").write_text("x")
+    table.write_text(f"{table.read_text()}\n{path},a")
+    with pytest.raises(InputError, match=f"line 4: .*{message}"):
+        load_samples(table)
+
+
+def test_a_scan_of_hdf5_rows_is_kept_until_the_file_changes(root, monkeypatch):
+    monkeypatch.setattr(scan, "_SETTLED_NS", 0)
+    table = stack(root, random_rows(4, 8, 8, 3))
+    first, again = scan.scan(load_samples(table)), scan.scan(load_samples(table))
+    assert len(first.kept) == len(set(again.digests.tolist())) == 4 and not again.kept
+    (root / "p.h5").rename(root / "old.h5")
+    changed = scan.scan(load_samples(stack(root, random_rows(4, 8, 8, 3, seed=1))))
+    assert set(changed.digests.tolist()).isdisjoint(first.digests.tolist())
+
+
+def test_an_audit_names_the_hdf5_row_that_is_missing(root):
+    table = stack(root, random_rows(12, 8, 8, 3))
+    table.write_text(f"{table.read_text()}\np.h5/set/x/12,a")
+    report = str(histozoo.audit(table))
+    assert "12 samples" in report and "p.h5/set/x/12" in report
