@@ -372,6 +372,13 @@ def test_a_published_split_loses_its_leaks_and_keeps_its_test(root, install):
         run("classify", public_layouts.read_pcam(root).assign(path=lambda own: f"{root}/" + own["path"]))
 
 
+def test_a_published_split_of_nothing_but_copies_is_refused(root):
+    shutil.rmtree(nct_crc(root) / "NCT-CRC-HE-100K")
+    shutil.copytree(root / "CRC-VAL-HE-7K", root / "NCT-CRC-HE-100K")
+    with pytest.raises(InputError, match="8 pictures on both sides"):
+        run("nct-crc", root)
+
+
 SPY = """
 import numpy as np
 import histozoo

@@ -63,7 +63,7 @@ _WILDS = Download(
 @histozoo.hookimpl
 def histozoo_suites() -> list[histozoo.Suite]:
     # Enlarging 96 px to the usual 224 would cost five times as much, on some 400,000 patches.
-    small = [Recipe("colour"), Recipe("resnet18:size_px=96")]
+    small = [Recipe("colour"), Recipe("resnet18:stages=all,size_px=96")]
     return [
         histozoo.Suite(
             "kather2016",

@@ -42,8 +42,8 @@ def set_aside(samples: Samples, copies: Copies, notes: list[str]) -> tuple[Array
     sides = samples.column("split")
     ranks = pd.Series((sides != "train").astype(int) + ~np.isin(sides, ["train", "val"]))
     unused = (ranks < ranks.groupby(copies.near).transform("max")).to_numpy()
-    if not unused.any():
-        return unused, copies
+    if not unused.any() or unused[sides == "train"].all():  # the second is past mending, and is refused
+        return np.zeros_like(unused), copies
     sizes = {side: (unused & (sides == side)).sum() for side in ("train", "val")}
     left_out = " and ".join(count(size, f"{side} sample") for side, size in sizes.items() if size)
     notes.append(

@@ -116,7 +116,10 @@ class Request:
         data = self._or_phantom(
             self.pretrain_data, self._defaults.pretrain_phantom, scratch / "phantom/pretrain"
         )
-        return read_samples(self.suite, data, replace(self._reading, only_training=True), ())
+        suite = self.suite
+        if suite.record.download:  # its reader knows that one set only
+            suite = replace(suite, record=replace(suite.record, read=None))
+        return read_samples(suite, data, replace(self._reading, only_training=True), ())
 
     @property
     def _typed_cutting(self) -> set[str]:
