@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -58,7 +59,17 @@ class Backbone(Record):
     revision: str | None = None
     """For `source`, a hub commit. For `network`, a name for the weights that it loads itself."""
     weights: Path | None = None
-    """A state dict to load, strictly, in place of the network's own."""
+    """A state dict to load, strictly, in place of the network's own. Or a local copy of `source`'s folder."""
+    architecture: str | None = None
+    """timm's name for `source`'s network. With it, a `weights` file needs nothing from the hub."""
+    timm_args: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """For `timm.create_model`, as plain data. A layer goes by its name in `timm.layers` or `torch.nn`."""
+    model_type: str | None = None
+    """transformers' name for the classes to load `source` with, in place of those that it names."""
+    remote_code: bool = False
+    """Whether `source` comes with code. Only the user's `trust_remote_code` option lets that run."""
+    gated: bool = False
+    """Whether the hub gives `source` only to those who have asked for access."""
     # None takes the value from the model's own configuration.
     size_px: int | None = None
     mean: tuple[float, ...] | None = None
@@ -67,8 +78,13 @@ class Backbone(Record):
     pooling: Pooling = "default"
     stages: str | None = None
     """Pool these stages instead of the output: `all`, `3`, `1..3` or `-4..-1`."""
+    width: int | None = None
+    """How many features it gives as it stands."""
     licence: str | None = None
     pretraining: Sequence[str] = ()
+    """The sets that it learnt from, and `undisclosed` if there may be more."""
+    weights_tried: bool | None = None
+    """Whether this record has been run with the published weights. None says nothing."""
     baseline: bool = False
     """Whether it stands on every board, as the score that the others must beat."""
 
@@ -82,10 +98,22 @@ class Backbone(Record):
             )
         if self.network and not (self.size_px and self.mean and self.std):
             raise TypeError(f"backbone {self.name!r} needs size_px, mean and std beside its network")
+        if not self.source and (given := [name for name in _OF_SOURCES if getattr(self, name)]):
+            raise TypeError(f"backbone {self.name!r} has {given[0]}, which goes with a source only")
+        try:
+            json.dumps(dict(self.timm_args))
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"backbone {self.name!r} takes plain data in timm_args, as in {{'act_layer': 'SiLU'}}"
+            ) from None
 
 
 NETWORK_SETTINGS = ("size_px", "pooling", "stages", "interpolation", "mean", "std", "weights", "revision")
 """The fields of a network's record that users can set as options."""
+TRUST = "trust_remote_code"
+"""An option of every `source`. It is no field, so that no record can give the user's word."""
+UNDISCLOSED = "undisclosed"
+_OF_SOURCES = ("architecture", "timm_args", "model_type", "remote_code", "gated")
 
 
 @dataclass(frozen=True)

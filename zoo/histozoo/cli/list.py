@@ -3,12 +3,14 @@ from typing import Any
 
 import click
 
-from histozoo.api.records import KINDS, NETWORK_SETTINGS
+from histozoo.api.records import KINDS, NETWORK_SETTINGS, TRUST
 from histozoo.cli.shared import plugin_option
 from histozoo.harness.options import REQUIRED, options_of
 from histozoo.harness.registry import Entry, load_plugins
 
 _FACTS = ("source", "revision", "licence", "pretraining", "needs", "adds", "recipe")
+_FACTS += ("width", "gated", "remote_code", "architecture", "timm_args", "model_type")
+_TRIED = {True: "run with its real weights", False: "not yet run with its real weights"}
 
 
 @click.command("list")
@@ -30,8 +32,10 @@ def list_plugins(kind: str | None, as_json: bool, **more: Any) -> None:
         for plugin in plugins:
             origin = "" if plugin["package"] == "histozoo" else f" [{plugin['package']}]"
             click.echo(f"  {plugin['name']:<{width}}  {plugin['summary']}{origin}".rstrip())
+            if remarks := _remarks(plugin):
+                click.secho(f"  {'':<{width}}  {remarks}", dim=True)
             shared = NETWORK_SETTINGS if plugin["options"].keys() >= set(NETWORK_SETTINGS) else ()
-            own = [(key, value) for key, value in plugin["options"].items() if key not in shared]
+            own = [(key, value) for key, value in plugin["options"].items() if key not in (*shared, TRUST)]
             if options := ", ".join(
                 f"{key}={value}" if isinstance(value, str | int | float) else key for key, value in own
             ):
@@ -39,9 +43,21 @@ def list_plugins(kind: str | None, as_json: bool, **more: Any) -> None:
         if each == "backbones":
             click.echo("  Also any timm or transformers vision model, by hub id or folder.")
             click.secho(f"  Every network takes: {', '.join(NETWORK_SETTINGS)}", dim=True)
+            click.secho(f"  A model's own code runs only with {TRUST}=true.", dim=True)
     if registry.problems:
         click.secho("problems", bold=True)
         click.echo("\n".join(f"  {problem}" for problem in registry.problems))
+
+
+def _remarks(plugin: dict[str, Any]) -> str:
+    remarks = [
+        "width" in plugin and f"{plugin['width']} wide",
+        plugin.get("licence"),
+        "gated" in plugin and "gated",
+        "remote_code" in plugin and "model_type" not in plugin and f"needs {TRUST}=true",
+        "weights_tried" in plugin and _TRIED[plugin["weights_tried"]],
+    ]
+    return "; ".join(filter(None, remarks))
 
 
 def _describe(entry: Entry) -> dict[str, Any]:
@@ -50,5 +66,7 @@ def _describe(entry: Entry) -> dict[str, Any]:
         name: None if each.default is REQUIRED else each.default for name, each in options_of(record).items()
     }
     facts = {name: value for name, value in vars(record).items() if name in _FACTS and value}
+    if (tried := vars(record).get("weights_tried")) is not None:
+        facts["weights_tried"] = tried
     origin = {"package": entry.package, "version": entry.version}
     return {"name": record.name, "summary": record.summary, **facts, "options": options, **origin}

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from histozoo.api.errors import InputError, WeightsError
-from histozoo.api.records import NETWORK_SETTINGS, Backbone
+from histozoo.api.records import NETWORK_SETTINGS, TRUST, Backbone
 from histozoo.data.files import digest, file_digest
 from histozoo.engine.weights import find_model
 
@@ -15,13 +15,14 @@ from histozoo.engine.weights import find_model
 VERSION = 1
 _STAGES = re.compile(r"all|(-?\d+)(?:\.\.(-?\d+))?")
 _MAX_SIZE_PX = 4096
+_FILES = ("*/*.safetensors", "*.safetensors", "*.bin", "*.pt*")
 
 
 @dataclass(frozen=True)
 class Blueprint:
     record: Backbone
     options: Mapping[str, Any]
-    """For the record's `network` factory."""
+    """For the record's `network` factory, or for a `source`, whether its code may run."""
     folder: Path | None
     revision: str | None
     weights_digest: str
@@ -52,15 +53,17 @@ def choose_stages(stages: str, count: int) -> list[int]:
 
 def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprint:
     """`code` identifies the plugin's code and options, which matter only to a `network` factory."""
+    if record.source and record.weights and (Path(record.weights) / "config.json").is_file():
+        record = replace(record, source=str(record.weights), weights=None, revision=None)
     folder, revision, weights = None, record.revision, []
     if record.weights:
-        if not Path(record.weights).is_file():
-            inside = sorted(Path(record.weights).glob("*/*.safetensors"))
+        if not (path := Path(record.weights)).is_file():
+            inside = [file for pattern in _FILES for file in sorted(path.glob(pattern))]
             way_out = f" Name one such as {inside[0]}." if inside else ""
             raise WeightsError(f"{record.weights}: no such weights file.{way_out}")
         weights.append(file_digest(Path(record.weights)))
     if record.source:
-        files = find_model(record.source, revision, own_weights=not record.weights)
+        files = find_model(record, trusted=bool(options.get(TRUST)))
         folder, revision, code = files.folder, files.revision, None
         weights.append(files.digest)
     elif not weights and not revision:
@@ -72,5 +75,8 @@ def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprin
     settings = {
         name: getattr(record, name) for name in NETWORK_SETTINGS if name not in ("weights", "revision")
     }
+    # Only where set, so that a record without them keeps its key. `architecture` is in the files' digest.
+    settings |= {"timm_args": dict(record.timm_args)} if record.timm_args else {}
+    settings |= {"model_type": record.model_type} if record.model_type else {}
     key = digest([VERSION, weights_digest, settings, code])
     return Blueprint(record, options, folder, revision, weights_digest, key)

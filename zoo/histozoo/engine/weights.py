@@ -5,9 +5,12 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from histozoo.api.errors import WeightsError, describe
-from histozoo.data.files import digest, file_digest
+from histozoo.api.errors import InputError, WeightsError, describe, some
+from histozoo.api.records import TRUST, Backbone
+from histozoo.data.files import digest, file_digest, write_json
+from histozoo.engine import cache
 
 _CONFIGS = ("config.json", "preprocessor_config.json", "processor_config.json")
 # In order of preference; a model needs the files of one format only.
@@ -21,27 +24,93 @@ class ModelFiles:
     digest: str
 
 
-def find_model(source: str, revision: str | None = None, own_weights: bool = True) -> ModelFiles:
-    """A hub model that was downloaded once is used as it is, without asking the hub again."""
-    folder = Path(source).expanduser()
+def find_model(model: Backbone | str, trusted: bool = False) -> ModelFiles:
+    """A hub model that was downloaded once is used as it is, without asking the hub again.
+
+    If its code is `trusted`, that is among its files.
+    """
+    record = Backbone(model, source=model) if isinstance(model, str) else model
+    assert record.source
+    if record.remote_code and not (trusted or record.model_type):
+        raise untrusted(record)
+    folder, revision, own_weights = Path(record.source).expanduser(), record.revision, not record.weights
     if folder.is_dir():
         if not _is_complete(folder, own_weights):
             raise WeightsError(
-                f"{source}: a model folder needs config.json and its weights (model.safetensors)."
+                f"{record.source}: a model folder needs config.json and its weights (model.safetensors)."
             )
+    elif architecture := _architecture(record):
+        folder, revision = _described(architecture), None
     else:
-        folder = _downloaded(source, revision, own_weights) or _download(source, revision, own_weights)
+        folder = _downloaded(record, trusted) or _download(record, trusted)
         revision = folder.name
-    files = _needed((file.name for file in folder.iterdir()), own_weights)
+    with_code = trusted and bool(own_classes(folder))
+    if with_code and (absent := _absent_code(folder)):
+        raise WeightsError(
+            f"{record.source} names code that is not among its files: {some(absent)}. "
+            "Put the modules beside config.json, and name them in its auto_map without a repository."
+        )
+    files = _needed((file.name for file in folder.iterdir()), own_weights, with_code)
     return ModelFiles(folder, revision, digest({name: file_digest(folder / name) for name in files}))
 
 
-def _needed(files: Iterable[str], own_weights: bool) -> list[str]:
+def untrusted(record: Backbone) -> InputError:
+    return InputError(
+        f"{record.source} needs Python code that comes with it, which would run with your rights. "
+        f"If you have read and trust it, add the option {TRUST}=true."
+    )
+
+
+def states_preprocessing(record: Backbone) -> bool:
+    return all((record.size_px, record.mean, record.std, record.interpolation))
+
+
+def is_timm(folder: Path) -> bool:
+    return "architecture" in _config(folder)
+
+
+def own_classes(folder: Path) -> dict[str, str]:
+    """The `module.Class` that a transformers model brings for its configuration and its network."""
+    named = _config(folder).get("auto_map") or {}
+    return {key: named[key] for key in ("AutoConfig", "AutoModel") if key in named}
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "config.json").read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise WeightsError(f"{folder / 'config.json'} is damaged ({describe(error)}).") from None
+
+
+def _absent_code(folder: Path) -> list[str]:
+    modules = {name.rpartition(".")[0] + ".py" for name in own_classes(folder).values()}
+    return sorted(modules - {file.name for file in folder.iterdir()})
+
+
+def _architecture(record: Backbone) -> str | None:
+    """timm's name for the network, where that and the user's weights can do without the hub."""
+    if not record.weights:
+        return None
+    owner, _, name = str(record.source).partition("/")
+    # timm's own repositories are named as its registry is.
+    return record.architecture or (name if owner == "timm" and not _downloaded(record, False) else None)
+
+
+def _described(architecture: str) -> Path:
+    """A model folder with nothing but the architecture's name."""
+    config = cache.root() / "architectures" / digest(architecture) / "config.json"
+    if not config.exists():
+        write_json(config, {"architecture": architecture})
+    return config.parent
+
+
+def _needed(files: Iterable[str], own_weights: bool, with_code: bool = False) -> list[str]:
     names = sorted(name for name in files if "/" not in name and not name.startswith("."))
     formats = ([name for name in names if Path(name).match(pattern)] for pattern in _WEIGHTS)
     weights = next(filter(None, formats), []) if own_weights else []
+    code = [name for name in names if with_code and name.endswith(".py")]
     # config.json goes last, so that a download that has it is a finished one.
-    return weights + [name for name in reversed(_CONFIGS) if name in names]
+    return code + weights + [name for name in reversed(_CONFIGS) if name in names]
 
 
 def _is_complete(folder: Path, own_weights: bool) -> bool:
@@ -56,43 +125,42 @@ def _is_complete(folder: Path, own_weights: bool) -> bool:
     return "config.json" in names and (has_weights or not own_weights)
 
 
-def _downloaded(source: str, revision: str | None, own_weights: bool) -> Path | None:
+def _downloaded(record: Backbone, trusted: bool) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(source, "config.json", revision=revision)
-    if not isinstance(config, str) or not _is_complete(folder := Path(config).parent, own_weights):
+    config = try_to_load_from_cache(str(record.source), "config.json", revision=record.revision)
+    if not isinstance(config, str) or not _is_complete(folder := Path(config).parent, not record.weights):
         return None
     # Another program may have fetched a transformers model without its preprocessing.
     described = is_timm(folder) or any((folder / name).exists() for name in _CONFIGS[1:])
-    return folder if described else None
+    described |= states_preprocessing(record)
+    return folder if described and not (trusted and _absent_code(folder)) else None
 
 
-def is_timm(folder: Path) -> bool:
-    return "architecture" in json.loads((folder / "config.json").read_bytes())
-
-
-def _download(source: str, revision: str | None, own_weights: bool) -> Path:
+def _download(record: Backbone, trusted: bool) -> Path:
     import huggingface_hub as hub
     from huggingface_hub.errors import GatedRepoError
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
+    source, revision, own_weights = str(record.source), record.revision, not record.weights
     hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # in case it was imported before histozoo was
     if not sys.stderr.isatty():
         disable_progress_bars()
     try:
         listing = hub.model_info(source, revision=revision, timeout=10).siblings or []
-        files = _needed((file.rfilename for file in listing), own_weights)
+        files = _needed((file.rfilename for file in listing), own_weights, trusted)
         if "config.json" not in files:
             raise WeightsError("it is no timm or transformers model")
         paths = [hub.hf_hub_download(source, name, revision=revision) for name in files]
-    except GatedRepoError:
-        raise WeightsError(
-            f"{source} is gated. Ask for access at https://huggingface.co/{source}, then run `hf auth login`."
-        ) from None
     except Exception as error:  # the hub client lets its transport's errors through
-        raise WeightsError(
-            f"Cannot download {source} ({describe(error)}). Check the id and the network, or pass a folder."
-        ) from None
+        ask = f"Ask for access at https://huggingface.co/{source}, then run `hf auth login`."
+        copy = "pass a folder" if record.name == source else f"write {record.name}:weights=FOLDER"
+        if isinstance(error, GatedRepoError):
+            raise WeightsError(f"{source} is gated. {ask} If you have a copy, {copy}.") from None
+        way_out = (
+            f"It is gated. {ask} If you have a copy," if record.gated else "Check the id and the network, or"
+        )
+        raise WeightsError(f"Cannot download {source} ({describe(error)}). {way_out} {copy}.") from None
     if not _is_complete(folder := Path(paths[-1]).parent, own_weights):
         raise WeightsError(f"{source} holds no PyTorch weights.")
     return folder

@@ -10,7 +10,7 @@ import numpy as np
 
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
-from histozoo.api.records import NETWORK_SETTINGS, Backbone
+from histozoo.api.records import NETWORK_SETTINGS, UNDISCLOSED, Backbone
 from histozoo.data.files import digest
 from histozoo.engine import hardware
 from histozoo.engine.blueprint import Blueprint, check_settings, draw_up
@@ -80,8 +80,10 @@ class Sources:
         about: dict[str, Any] = {
             "name": record.name,
             "licence": record.licence,
-            "pretraining": [] if "weights" in use.options else list(record.pretraining),
+            "pretraining": list(record.pretraining),
         }
+        if "weights" in use.options:  # a copy of its own, or what was trained on from there
+            about["pretraining"] = list(dict.fromkeys([*record.pretraining, UNDISCLOSED]))
         about |= {"is_local": True} if not use.entry and Path(record.name).expanduser().is_dir() else {}
         identity: Any = use.identity
         blueprint, open_runner = None, lambda: function_runner(use)
@@ -91,7 +93,7 @@ class Sources:
             blueprint = self._once(use.identity, draw_up, record, options, code)
             identity = blueprint.key
             about |= {
-                "source": record.source,
+                "source": use.record.source,
                 "revision": blueprint.revision,
                 "weights": blueprint.weights_digest,
             }
@@ -117,10 +119,12 @@ class Sources:
 
 
 def with_settings(use: Use[Backbone]) -> tuple[Backbone, dict[str, Any]]:
-    """A network's record with the user's settings in it, and the options left for its factory."""
+    """A network's record with the user's settings in it, and the options left for its loader."""
     record = replace(
         use.record, **{key: value for key, value in use.options.items() if key in NETWORK_SETTINGS}
     )
+    if (record.pooling, record.stages) != (use.record.pooling, use.record.stages):
+        record = replace(record, width=None)
     if record.weights and Path(record.weights).is_file() and (saved := read_saved(Path(record.weights))):
         trained_with: dict[str, Any] = {
             key: tuple(v) if isinstance(v, list) else v for key, v in saved.preprocessing[0].items()

@@ -8,12 +8,12 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
 from histozoo.api.errors import InputError, suggest
-from histozoo.api.records import NETWORK_SETTINGS, Backbone, Preset, Record, Suite, Transform
+from histozoo.api.records import NETWORK_SETTINGS, TRUST, Backbone, Preset, Record, Suite, Transform
 
 REQUIRED = inspect.Parameter.empty
 DRAWS = 3  # views that a random transform adds to the image itself
@@ -33,9 +33,9 @@ def is_random(transform: Transform) -> bool:
 
 def options_of(record: Record) -> dict[str, Option]:
     if isinstance(record, Backbone) and not record.function:
-        fields = _parameters(Backbone)
+        fields = _backbone_fields()
         settings = {name: Option(fields[name].type, getattr(record, name)) for name in NETWORK_SETTINGS}
-        own = _parameters(record.network) if record.network else {}
+        own = _parameters(record.network) if record.network else {TRUST: Option(bool, False)}
         return {name: option for name, option in (own | settings).items() if name != "pretrained"}
     if isinstance(record, Transform):
         filled = ["rng", *["own"] * bool(record.estimate)]
@@ -70,6 +70,11 @@ def bind(record: Record, texts: Mapping[str, str]) -> dict[str, Any]:
     ):
         raise InputError(f"The {record.kind} {record.name} needs an option: {record.name}:{name}=VALUE.")
     return values
+
+
+@cache
+def _backbone_fields() -> dict[str, Option]:
+    return _parameters(Backbone)
 
 
 def _parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, Option]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
+from histozoo.api.records import UNDISCLOSED
 from histozoo.report.evidence import Evidence
 from histozoo.report.results import Result, trainings
 from histozoo.scoring.uncertainty import gaps, holm
@@ -34,10 +35,11 @@ def overlap(result: Result, origins: Collection[str]) -> str:
     ours, verdicts = set(map(_source, origins)), set()
     for backbone in result["backbones"]:
         theirs = set(map(_source, backbone.get("pretraining", ())))
-        if any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs):
+        if any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs - {UNDISCLOSED}):
             return "seen"
         is_plain = "weights" not in backbone  # a function, which has learnt nothing
-        is_declared = bool(theirs) and (bool(ours) or all(map(_PHOTOGRAPHS.fullmatch, theirs)))
+        is_whole = bool(theirs) and UNDISCLOSED not in theirs
+        is_declared = is_whole and (bool(ours) or all(map(_PHOTOGRAPHS.fullmatch, theirs)))
         verdicts.add(is_plain or is_declared or result["data"]["synthetic"])
     if any("start" in each for each in trainings(result)):  # an earlier model, whose data declared nothing
         verdicts.add(result["data"]["synthetic"])

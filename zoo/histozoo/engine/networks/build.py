@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from histozoo.api.contracts import offer
 from histozoo.api.errors import InputError, WeightsError, describe
-from histozoo.api.records import Backbone
+from histozoo.api.records import TRUST, Backbone
 from histozoo.engine.blueprint import Blueprint, choose_stages
 from histozoo.engine.networks.checkpoints import load_weights
 from histozoo.engine.networks.encoder import Encoder, Loaded, Output, channels_first
@@ -28,7 +28,7 @@ def loader_for(blueprint: Blueprint) -> Callable[[Backbone, bool], Loaded]:
         return partial(load_timm, blueprint.folder)
     from histozoo.engine.networks.from_transformers import load_transformers
 
-    return partial(load_transformers, blueprint.folder)
+    return partial(load_transformers, blueprint.folder, bool(blueprint.options.get(TRUST)))
 
 
 def build(blueprint: Blueprint, seed: int | None = None) -> Encoder:

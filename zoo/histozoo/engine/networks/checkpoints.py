@@ -1,7 +1,9 @@
 """Weights from a file of the user's."""
 
 import pickle
-from collections.abc import Sequence
+import re
+import zipfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from histozoo.api.errors import WeightsError, some
+
+_TOKENS = re.compile(r"(cls|reg|register|dist)_tokens?")
+# Checkpoints may hold these beside the weights: what only pretraining uses, and tables that are computed.
+_IDLE = re.compile(r"(mask_token|attn_mask|_index|_ids|_table|_idxs|num_batches_tracked)$")
 
 
 def require(missing: Sequence[str], source: object) -> None:
@@ -22,7 +28,7 @@ def read_state(path: Path) -> dict[str, Tensor]:
     if Path(path).suffix == ".safetensors":
         return load_file(path)
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
         raise WeightsError(f"{path} is not a plain state dict. Save model.state_dict() instead.") from None
     for key in ("state_dict", "model"):
@@ -42,12 +48,20 @@ def load_weights(model: nn.Module, path: Path, given: dict[str, Tensor] | None =
         raise WeightsError(f"{path} is for another network: the shapes of {some(other, 3)} differ.")
     missing, spare = model.load_state_dict(state, strict=False)
     require(missing, path)
-    # A deeper network of the same family has every name of a shallower one, and more beside them.
-    parts = {name.split(".")[0] for name in known}
-    if deeper := [name for name in spare if name.split(".")[0] in parts and not _is_dropped(model, name)]:
-        raise WeightsError(f"{path} is for a larger network: it also has {some(deeper, 3)}.")
+    refuse_spare(model, spare, path)
+
+
+def refuse_spare(model: nn.Module, spare: Iterable[str], source: object, way_out: str = "") -> None:
+    """A network with more depth, layer scale or registers has every name of the plain one, and more."""
+    parts = {name.split(".")[0] for name in model.state_dict()}
+    inside = (name for name in sorted(spare) if name.split(".")[0] in parts or _TOKENS.fullmatch(name))
+    if lost := [name for name in inside if not _IDLE.search(name) and not _is_dropped(model, name)]:
+        raise WeightsError(f"{source} is for a larger network: it also has {some(lost, 3)}.{way_out}")
 
 
 def _is_dropped(model: nn.Module, weight: str) -> bool:
     """Whether the weight's layer was taken out, as a classifier is."""
-    return isinstance(dict(model.named_modules()).get(weight.rpartition(".")[0]), nn.Identity)
+    if weight.startswith("blocks."):  # there, timm's Identity stands for an option that is off
+        return False
+    taken_out = (name for name, layer in model.named_modules() if isinstance(layer, nn.Identity))
+    return any(weight.startswith(f"{name}.") for name in taken_out)

@@ -6,20 +6,26 @@ from pathlib import Path
 from typing import Any
 
 import timm
-from torch import Tensor
+from torch import Tensor, nn
 
 from histozoo.api.contracts import offer
+from histozoo.api.errors import InputError
 from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import choose_stages
-from histozoo.engine.networks.checkpoints import load_weights, require
+from histozoo.engine.networks.checkpoints import load_weights, refuse_spare, require
 from histozoo.engine.networks.encoder import Loaded, Output, channels_first
 
 
 def load_timm(folder: Path, record: Backbone, pretrained: bool) -> Loaded:
+    if record.model_type:
+        raise InputError(f"{record.source} is a timm model, and {record.name} is one of transformers'.")
     config = json.loads((folder / "config.json").read_bytes())
-    fixed = config.get("pretrained_cfg", config).get("fixed_input_size")
-    size = {"img_size": record.size_px} if fixed and record.size_px else {}
-    model = timm.create_model(f"local-dir:{folder}", num_classes=0, **size)
+    name, stated = f"local-dir:{folder}", config.get("pretrained_cfg", config)
+    if config.keys() == {"architecture"}:  # timm's registry has the rest
+        name = config["architecture"]
+        stated = vars(timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg())
+    size = {"img_size": record.size_px} if stated.get("fixed_input_size") and record.size_px else {}
+    model = timm.create_model(name, **size | _arguments(record) | {"num_classes": 0})
     if pretrained and record.weights:
         load_weights(model, record.weights)
     elif pretrained:
@@ -37,9 +43,25 @@ def load_timm(folder: Path, record: Backbone, pretrained: bool) -> Loaded:
     return Loaded(model, lambda _, images: [Output(values) for values in hooked(images)], preprocessing)
 
 
+def _arguments(record: Backbone) -> dict[str, Any]:
+    arguments = dict(record.timm_args)
+    for key, name in record.timm_args.items():
+        if key.endswith("_layer") and isinstance(name, str) and name[:1].isupper():  # timm reads the others
+            arguments[key] = getattr(nn, name, None) or getattr(timm.layers, name, None)
+            if not arguments[key]:
+                raise InputError(f"{record.name}: {key}={name} is in neither torch.nn nor timm.layers.")
+    return arguments
+
+
 def _load_all(model: Any, record: Backbone) -> None:
-    """With no classifier, timm's `pretrained=True` leaves any missing layer random and says nothing."""
-    with model.register_load_state_dict_post_hook(lambda _, keys: require(keys.missing_keys, record.source)):
+    """With no classifier, timm's `pretrained=True` leaves missing layers random and drops spare ones."""
+
+    def check(_: Any, keys: Any) -> None:
+        require(keys.missing_keys, record.source)
+        way_out = " Use a name from `histozoo list backbones`, or a record with the timm_args of its card."
+        refuse_spare(model, keys.unexpected_keys, record.source, way_out)
+
+    with model.register_load_state_dict_post_hook(check):
         adapt = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)  # resizes position embeddings
         timm.models.load_pretrained(model, num_classes=0, filter_fn=adapt, strict=False)
 

@@ -1,5 +1,6 @@
-"""transformers vision models from a folder. Code that comes with a model is never run."""
+"""transformers vision models from a folder. Code that comes with a model runs only if the user trusts it."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,22 @@ import transformers
 from torch import Tensor
 
 from histozoo.api.contracts import offer
+from histozoo.api.errors import WeightsError
 from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import choose_stages
-from histozoo.engine.networks.checkpoints import read_state, require
+from histozoo.engine.networks.checkpoints import read_state, refuse_spare, require
 from histozoo.engine.networks.encoder import Loaded, Output
+from histozoo.engine.weights import own_classes, states_preprocessing, untrusted
 
 
-def load_transformers(folder: Path, record: Backbone, pretrained: bool) -> Loaded:
+def load_transformers(folder: Path, trusted: bool, record: Backbone, pretrained: bool) -> Loaded:
     transformers.logging.set_verbosity_error()  # its report of unused classifier weights is checked below
     transformers.logging.disable_progress_bar()
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if record.timm_args:
+        raise WeightsError(f"{record.source} is a transformers model, and {record.name} is one of timm's.")
+    config, architecture = _classes(folder, trusted, record)
     if hasattr(config, "mask_ratio"):
         config.mask_ratio = 0.0  # masked autoencoders hide random tokens even in eval mode
-    architecture = transformers.MODEL_MAPPING[type(config)]
     if pretrained:
         # from_pretrained renames a checkpoint's keys, which load_state_dict would not.
         own = {"state_dict": read_state(record.weights)} if record.weights else {}
@@ -30,12 +34,14 @@ def load_transformers(folder: Path, record: Backbone, pretrained: bool) -> Loade
             None if own else folder, config=config, dtype=torch.float32, output_loading_info=True, **own
         )
         missing = sorted(report["missing_keys"])
+        spare = [name.removeprefix(f"{model.base_model_prefix}.") for name in report["unexpected_keys"]]
     else:
-        model, missing = architecture(config).float(), []
+        model, missing, spare = architecture(config).float(), [], []
     if hasattr(getattr(model, "pooler", None), "dense"):
         # BERT's pooler: ViT checkpoints lack it, or hold it untrained.
         model.pooler, missing = None, [name for name in missing if not name.startswith("pooler.")]
     require(missing, record.weights or record.source)
+    refuse_spare(model, spare, record.weights or record.source)
     model = getattr(model, "vision_model", model)
     has_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in model.named_parameters())
     extras = offer(model.forward, interpolate_pos_encoding=True) if record.size_px else {}
@@ -55,7 +61,42 @@ def load_transformers(folder: Path, record: Backbone, pretrained: bool) -> Loade
         n_patches = (images.shape[-1] // model.config.patch_size) ** 2  # the rest: class token, registers
         return [Output(state[:, -n_patches:], state[:, 0]) for state in states]
 
-    return Loaded(model, outputs, _preprocessing(folder, model.config))
+    return Loaded(
+        model, outputs, {} if states_preprocessing(record) else _preprocessing(folder, model.config)
+    )
+
+
+def _classes(folder: Path, trusted: bool, record: Backbone) -> tuple[Any, Any]:
+    """The configuration, and the class that builds a model from it."""
+    own, stated = own_classes(folder), json.loads((folder / "config.json").read_bytes())
+    if own and trusted:
+        from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+        try:
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=True)
+            if "AutoModel" in own:
+                return config, get_class_from_dynamic_module(own["AutoModel"], folder)
+        except ImportError as error:
+            way_out = " Leave trust_remote_code out." if record.model_type else ""
+            raise WeightsError(
+                f"The code of {record.source} does not run with transformers {transformers.__version__} "
+                f"and the packages here ({error}).{way_out}"
+            ) from error
+    elif record.model_type:
+        values = {key: value for key, value in stated.items() if key not in ("model_type", "auto_map")}
+        config = transformers.CONFIG_MAPPING[record.model_type].from_dict(values)
+    elif own and not _is_in_transformers(stated):
+        raise untrusted(record)
+    else:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    return config, transformers.MODEL_MAPPING[type(config)]
+
+
+def _is_in_transformers(stated: dict[str, Any]) -> bool:
+    """A model may give the type that it was derived from, whose class would compute something else."""
+    classes = stated.get("architectures") or []
+    is_known = stated.get("model_type") in transformers.CONFIG_MAPPING
+    return is_known and bool(classes) and all(hasattr(transformers, name) for name in classes)
 
 
 def _preprocessing(folder: Path, config: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError, count, some
-from histozoo.api.records import Backbone, Transform
+from histozoo.api.records import NETWORK_SETTINGS, TRUST, Backbone, Transform
 from histozoo.engine import hardware
 from histozoo.engine.blueprint import Blueprint, draw_up
 from histozoo.engine.probe import probe_images, straying
@@ -45,6 +45,14 @@ class _Function:
     def shape(self) -> str:
         if not np.ptp(found := self.features(_IMAGES), axis=0).any():
             raise InputError("it gives every image the same features")
+        record = self.use.record if self.use.record.function else with_settings(self.use)[0]
+        if record.width not in (None, found.shape[1]) and not self.use.options.keys() - {
+            *NETWORK_SETTINGS,
+            TRUST,
+        }:
+            raise InputError(
+                f"it gives {count(found.shape[1], 'feature')}, and its width says {record.width}"
+            )
         return count(found.shape[1], "feature")
 
     def finite(self) -> str:
