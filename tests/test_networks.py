@@ -239,7 +239,9 @@ class Unsteady(torch.nn.Module):
         return images.mean((2, 3)) + torch.rand(len(images), 3)
 
 
-def test_a_graph_that_disagrees_is_dropped_for_pytorch():
+@pytest.mark.parametrize("large_bytes", [1 << 28, -1])
+def test_a_graph_that_disagrees_is_dropped_for_pytorch(large_bytes, monkeypatch):
+    monkeypatch.setattr(runtime, "_LARGE_BYTES", large_bytes)  # a large network is let go of, and built again
     prepared, features = in_engine(Backbone("branchy", network=Untraceable, size_px=32, **RESNET))
     assert (prepared.checked.runtime, prepared.checked.fallback) == (
         "torch-cpu",

@@ -1,5 +1,6 @@
 """Decide how a network runs on this machine, check that against PyTorch, and remember both."""
 
+import gc
 import json
 import logging
 import shutil
@@ -28,6 +29,7 @@ Runner = Callable[[Sequence[Image], Executor], Array]
 # Limits on `straying`, for a converted graph in fp32 and for 16 bits under --precision auto.
 MAX_STRAYING_FP32 = 0.002
 MAX_STRAYING_16 = 0.1
+_LARGE_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,9 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
     from histozoo.engine.networks import build
 
     device = with_torch.choose_device(device)
-    encoder, images = build(blueprint), probe_images()
+    encoder: Any = build(blueprint)
+    images = probe_images()
+    preprocessing, weight_bytes = encoder.preprocessing, sum(each.nbytes for each in encoder.parameters())
     reference = with_torch.TorchRunner(encoder, device, "fp32")(images, pool)
     if not np.isfinite(reference).all():
         raise InputError(f"{blueprint.record.name} gives features that are not finite.")
@@ -133,7 +137,10 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
             from histozoo.engine import with_openvino
 
             with_openvino.export(encoder, folder)
-            runner = partial(_openvino_runner, folder, encoder.preprocessing)
+            if weight_bytes > _LARGE_BYTES:  # OpenVINO is about to make a copy of its own
+                encoder = None
+                gc.collect()
+            runner = partial(_openvino_runner, folder, preprocessing)
             strays = {name: measure(runner, name) for name in [*with_openvino.native_precisions(), "fp32"]}
             if strays["fp32"] is None or strays["fp32"] > MAX_STRAYING_FP32:
                 raise InputError("its converted graph disagrees with PyTorch")
@@ -142,12 +149,12 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
             fallback = describe(error)
             for file in folder.iterdir():
                 file.unlink()
-            if shutil.disk_usage(folder).free < sum(weight.nbytes for weight in encoder.parameters()):
+            if shutil.disk_usage(folder).free < weight_bytes:
                 raise OSError(
                     f"{cache.root()} has no room for a graph. Try `histozoo cache prune`."
                 ) from error
     if runtime != "openvino":
-        in_torch = partial(with_torch.TorchRunner, encoder, device)
+        in_torch = partial(with_torch.TorchRunner, encoder or build(blueprint), device)
         strays = {name: measure(in_torch, name) for name in [*with_torch.native_precisions(device), "fp32"]}
         if strays["fp32"] is None or strays["fp32"] > MAX_STRAYING_FP32:
             raise InputError(f"{blueprint.record.name} gives other features each time it sees an image.")
@@ -155,9 +162,7 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
     gpu = with_torch.gpu_name(device) if device != "cpu" else None
     files = {file.name: file_digest(file) for file in folder.iterdir()}
     seconds = time.perf_counter() - began
-    return Checked(
-        blueprint.record.name, runtime, gpu, fallback, encoder.preprocessing, strays, seconds, files
-    )
+    return Checked(blueprint.record.name, runtime, gpu, fallback, preprocessing, strays, seconds, files)
 
 
 def _openvino_runner(folder: Path, preprocessing: dict[str, Any], precision: str) -> Runner:

@@ -12,7 +12,7 @@ from histozoo.api.contracts import offer
 from histozoo.api.errors import InputError
 from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import choose_stages
-from histozoo.engine.networks.checkpoints import load_weights, refuse_spare, require
+from histozoo.engine.networks.checkpoints import load_weights, read_state, refuse_spare, require
 from histozoo.engine.networks.encoder import Loaded, Output, channels_first
 
 
@@ -29,7 +29,7 @@ def load_timm(folder: Path, record: Backbone, pretrained: bool) -> Loaded:
     if pretrained and record.weights:
         load_weights(model, record.weights)
     elif pretrained:
-        _load_all(model, record)
+        _load_all(model, folder, record)
     own = model.pretrained_cfg
     preprocessing = {name: own.get(name) for name in ("mean", "std", "interpolation")}
     preprocessing["size_px"] = own["input_size"][-1]
@@ -53,7 +53,7 @@ def _arguments(record: Backbone) -> dict[str, Any]:
     return arguments
 
 
-def _load_all(model: Any, record: Backbone) -> None:
+def _load_all(model: Any, folder: Path, record: Backbone) -> None:
     """With no classifier, timm's `pretrained=True` leaves missing layers random and drops spare ones."""
 
     def check(_: Any, keys: Any) -> None:
@@ -61,9 +61,12 @@ def _load_all(model: Any, record: Backbone) -> None:
         way_out = " Use a name from `histozoo list backbones`, or a record with the timm_args of its card."
         refuse_spare(model, keys.unexpected_keys, record.source, way_out)
 
+    own = model.pretrained_cfg
+    if (file := folder / "pytorch_model.bin").exists() and not any(folder.glob("*.safetensors")):
+        own = own | {"source": "", "file": None, "state_dict": read_state(file)}  # timm would copy it whole
     with model.register_load_state_dict_post_hook(check):
         adapt = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)  # resizes position embeddings
-        timm.models.load_pretrained(model, num_classes=0, filter_fn=adapt, strict=False)
+        timm.models.load_pretrained(model, own, num_classes=0, filter_fn=adapt, strict=False)
 
 
 def _pooled(model: Any, images: Tensor) -> list[Output]:
