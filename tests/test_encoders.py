@@ -450,5 +450,6 @@ def test_undisclosed_or_partly_known_data_is_of_unknown_overlap(name, origin, ex
 def test_list_says_which_records_have_met_their_weights():
     listing = {each["name"]: each for each in json.loads(invoke("list", "--json").stdout)["backbones"]}
     assert (listing["uni"]["weights_tried"], listing["uni"]["gated"]) == (False, True)
+    assert listing["resnet50"]["weights_tried"] and not listing["alexnet"]["weights_tried"]
     assert "weights_tried" not in listing["colour"]
     assert "1024 wide; CC-BY-NC-ND-4.0; gated; not yet run with its real weights" in invoke("list").stdout

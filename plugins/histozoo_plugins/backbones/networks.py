@@ -42,7 +42,14 @@ def _torchvision(architecture: str, pretrained: bool) -> Any:
 def histozoo_backbones() -> list[histozoo.Backbone]:
     imagenet = partial(histozoo.Backbone, pretraining=("ImageNet-1k",))
     from_hub = [
-        imagenet(name, source=source, revision=commit, licence=licence, summary=source)
+        imagenet(
+            name,
+            source=source,
+            revision=commit,
+            licence=licence,
+            summary=source,
+            weights_tried=name != "vgg19",
+        )
         for name, source, commit, licence in _TIMM
     ]
     return from_hub + [
@@ -55,6 +62,7 @@ def histozoo_backbones() -> list[histozoo.Backbone]:
             std=(0.229, 0.224, 0.225),
             interpolation="bilinear",
             summary=f"torchvision's {architecture}",
+            weights_tried=False,
         )
         for name, architecture, size_px in _TORCHVISION
     ]
