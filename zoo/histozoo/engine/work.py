@@ -1,8 +1,8 @@
 """Sharing work among the cores, and showing how far it has come."""
 
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -11,6 +11,8 @@ from histozoo.engine import hardware
 
 A = TypeVar("A")
 B = TypeVar("B")
+GPU_BATCH = 128
+"""The most images that a frozen network takes at once. Every smaller batch divides it."""
 _WORTH_A_THREAD_SECONDS = 1.8e-4  # below this, handing the GIL over costs more than a second core gains
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} {unit}, {remaining} left"
 
@@ -28,8 +30,20 @@ def spread(pool: Executor, function: Callable[[A], B], items: Sequence[A]) -> li
     results = list(map(function, items[:2]))
     if time.perf_counter() - began < 2 * _WORTH_A_THREAD_SECONDS:
         return results + list(map(function, items[2:]))
-    step = -(-(len(items) - 2) // hardware.cores())
-    shares = [items[start : start + step] for start in range(2, len(items), step)]
-    return results + [
-        each for share in pool.map(lambda share: list(map(function, share)), shares) for each in share
-    ]
+    done = pool.map(lambda share: list(map(function, share)), shares(items[2:]))
+    return results + [each for share in done for each in share]
+
+
+def shares(items: Sequence[A]) -> list[Sequence[A]]:
+    """One for each core."""
+    step = -(-len(items) // hardware.cores()) or 1
+    return [items[start : start + step] for start in range(0, len(items), step)]
+
+
+def ahead(items: Iterator[A]) -> Generator[A, None, None]:
+    """The next item is made in a thread while the caller has this one. None is no item."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
