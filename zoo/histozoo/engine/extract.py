@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from histozoo.api.errors import InputError
 from histozoo.engine import hardware
 from histozoo.engine.runtime import Runner
 from histozoo.engine.store import Store
-from histozoo.engine.work import progress, spread
+from histozoo.engine.work import GPU_BATCH, ahead, progress, spread
 
 if TYPE_CHECKING:
     from histozoo.engine.scan import Scan
 
-B = TypeVar("B")
 _CHUNK_BYTES = 128 << 20
 _CHUNK_SECONDS = 0.75
 
@@ -56,13 +55,22 @@ def extract(jobs: Sequence[Job], scan: "Scan") -> None:
     wanted = {job: {at for key, at in firsts.pop(job).items() if key not in job.store} for job in jobs}
     todo = sorted(set().union(*wanted.values()))
     runners: dict[Job, Runner] = {}
-    with ThreadPoolExecutor(hardware.cores()) as pool, progress("Features", len(todo), "images") as bar:
+    writes: dict[Job, Future[None]] = {}
+    with (
+        ThreadPoolExecutor(hardware.cores()) as pool,
+        ThreadPoolExecutor(1) as writer,
+        progress("Features", len(todo), "images") as bar,
+    ):
+        decoded = (
+            dict(zip(chunk, spread(pool, scan.image, chunk), strict=True))
+            for chunk in _chunks(todo, scan.decoded_bytes)
+        )
+        decoded = ahead(decoded) if hardware.feeds_a_gpu() else decoded
         try:
-            for chunk in _chunks(todo, scan.decoded_bytes):
-                images, decoding = _timed(pool, scan.image, chunk)
+            for images, decoding in _waits(decoded):
                 transformed: dict[Views | None, tuple[dict[int, list[Image]], float]] = {}
                 for job in jobs:
-                    if job.error or not (mine := [at for at in chunk if at in wanted[job]]):
+                    if job.error or not (mine := [at for at in images if at in wanted[job]]):
                         continue
                     try:
                         if job.views not in transformed:
@@ -80,13 +88,21 @@ def extract(jobs: Sequence[Job], scan: "Scan") -> None:
                     except Exception as error:
                         job.error = error
                         continue
-                    job.store.add([keys[job][at] for at in mine], features, seconds)
+                    if job in writes:
+                        writes.pop(job).result()
+                    writes[job] = writer.submit(
+                        job.store.add, [keys[job][at] for at in mine], features, seconds
+                    )
                     job.computed += len(mine)
-                bar.update(len(chunk))
+                bar.update(len(images))
                 if all(job.error or job.computed == len(wanted[job]) for job in jobs):
                     break
+            for write in writes.values():
+                write.result()
         finally:
             pool.shutdown(cancel_futures=True)
+            decoded.close()
+            writer.shutdown()
             scan.kept.clear()
             for job in jobs:
                 job.store.flush()
@@ -98,17 +114,20 @@ def _chunks(todo: list[int], decoded_bytes: Array) -> Iterator[list[int]]:
     while start < len(todo):
         chunk = todo[start : start + length]
         chunk = chunk[: np.searchsorted(decoded_bytes[chunk].cumsum(), _CHUNK_BYTES) + 1]
+        if GPU_BATCH < len(chunk) < len(todo) - start:  # only the last batch need be padded
+            chunk = chunk[: len(chunk) // GPU_BATCH * GPU_BATCH]
         began = time.perf_counter()
         yield chunk
         start += len(chunk)
         length = len(chunk) * (2 if time.perf_counter() - began < _CHUNK_SECONDS else 1)
 
 
-def _timed(pool: Executor, function: Callable[[int], B], items: list[int]) -> tuple[dict[int, B], float]:
-    """The results, and the seconds that each took."""
+def _waits(chunks: Iterator[dict[int, Image]]) -> Iterator[tuple[dict[int, Image], float]]:
+    """With the seconds that were spent waiting, for each image."""
     began = time.perf_counter()
-    results = dict(zip(items, spread(pool, function, items), strict=True))
-    return results, (time.perf_counter() - began) / len(items)
+    for chunk in chunks:
+        yield chunk, (time.perf_counter() - began) / len(chunk)
+        began = time.perf_counter()
 
 
 def _views(
@@ -116,7 +135,9 @@ def _views(
 ) -> tuple[dict[int, list[Image]], float]:
     if not views:
         return {at: [image] for at, image in images.items()}, 0.0
-    return _timed(pool, lambda at: views(at, images[at]), list(images))
+    began = time.perf_counter()
+    made = dict(zip(images, spread(pool, lambda at: views(at, images[at]), list(images)), strict=True))
+    return made, (time.perf_counter() - began) / len(images)
 
 
 def run_job(job: Job, runner: Runner, views: list[list[Image]], pool: Executor) -> Array:

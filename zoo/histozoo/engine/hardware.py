@@ -57,6 +57,11 @@ def gpu_hint() -> str:
     return names and f"{names} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
 
 
+def feeds_a_gpu() -> bool:
+    """Whether the cores are likely to be free for decoding while a network runs."""
+    return bool(gpu_hint()) and cores() >= 4
+
+
 @cache
 def version(package: str) -> str | None:
     try:
