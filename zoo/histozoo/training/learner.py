@@ -124,8 +124,9 @@ class Learner(LightningModule):
         self.watch_validation(*self._run(self.validation, in_pieces(self.checked)[piece], None))
 
     def _run(self, examples: Examples, rows: Array, epoch: int | None) -> tuple[Tensor, Tensor]:
-        logits = self.model(move_data_to_device(examples.load(rows, epoch), self.device))
-        return logits, torch.as_tensor(examples.labels[rows], dtype=torch.long, device=self.device)
+        labels = torch.as_tensor(examples.labels[rows], dtype=torch.long)
+        inputs, labels = move_data_to_device((examples.load(rows, epoch), labels), self.device)
+        return self.model(inputs), labels
 
     def on_train_epoch_end(self) -> None:
         lap = len(self.curve)

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,13 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 
+from histozoo.api.errors import InputError
 from histozoo.api.trainer import Examples
 from histozoo.data.files import atomic
 from histozoo.engine.work import progress
-from histozoo.training.batches import Batches
+from histozoo.training.batches import PIECE, Batches
 from histozoo.training.learner import Learner, Rates
+from histozoo.training.repeatable import repeatably
 from histozoo.training.setup import Setup
 
 _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
@@ -66,6 +69,27 @@ def train(
     checkpoint: Path,
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The best weights, less the frozen ones, and the record of how they were reached."""
+    fit = partial(_fit, model, rates, examples, validation, batches, n_classes, setup, checkpoint)
+    try:
+        return repeatably(model, fit) if setup.device == "cuda" else fit()
+    except torch.OutOfMemoryError:
+        # Backing off would change batch norm's statistics, and so the weights, under the same row id.
+        size = min(PIECE, batches.schedule.batch)
+        raise InputError(
+            f"The GPU's memory ran out in training. Set the option batch below {size}."
+        ) from None
+
+
+def _fit(
+    model: nn.Module,
+    rates: Rates,
+    examples: Examples,
+    validation: Examples | None,
+    batches: Batches,
+    n_classes: int,
+    setup: Setup,
+    checkpoint: Path,
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
     due = time.perf_counter() + worth_saving_after(model)
 
     def save(learner: Learner) -> None:
@@ -76,7 +100,7 @@ def train(
             due = began + (time.perf_counter() - began) / _CHECKPOINT_SHARE
 
     learner = Learner(model, rates, examples, validation, batches, n_classes, save)
-    with _contained(), progress("Training", batches.laps * batches.steps_a_lap, "steps") as bar:
+    with _contained(setup.device), progress("Training", batches.laps * batches.steps_a_lap, "steps") as bar:
         trainer = lightning.Trainer(
             accelerator=setup.device,
             devices=1,
@@ -115,14 +139,14 @@ def train(
 
 
 @contextmanager
-def _contained() -> Iterator[None]:
+def _contained(device: str) -> Iterator[None]:
     """Lightning talks, and it ends the process on a signal: with status 1 on Ctrl-C, and 0 on SIGTERM."""
     logs = {log: log.level for log in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         for log in logs:
             log.setLevel(logging.ERROR)
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+        with warnings.catch_warnings(), torch.random.fork_rng([0] if device == "cuda" else []):
             warnings.filterwarnings("ignore", module="lightning")
             yield
     except SIGTERMException:
