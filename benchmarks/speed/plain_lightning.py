@@ -1,8 +1,11 @@
 """Fine-tuning as Lightning's and torchvision's tutorials write it. Prints images a second.
 
-Usage: plain_lightning.py TABLE EPOCHS
+Usage: plain_lightning.py TABLE EPOCHS [cuda]
+
+On a GPU it gets loader workers, pinned memory, channels-last weights and bf16.
 """
 
+import os
 import sys
 import time
 
@@ -51,7 +54,12 @@ if __name__ == "__main__":
     table, epochs, model = pd.read_csv(sys.argv[1]), int(sys.argv[2]), Model()
     patches = Patches(table[table["split"] == "train"])
     quiet = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
-    trainer = lightning.Trainer(accelerator="cpu", max_epochs=epochs, **dict.fromkeys(quiet, False))
+    device, loading = {"accelerator": "cpu"}, {}
+    if sys.argv[3:] == ["cuda"]:
+        device = {"accelerator": "cuda", "devices": 1, "precision": "bf16-mixed"}
+        loading = {"num_workers": os.cpu_count() - 1, "pin_memory": True, "persistent_workers": True}
+        model.to(memory_format=torch.channels_last)
+    trainer = lightning.Trainer(max_epochs=epochs, **device, **dict.fromkeys(quiet, False))
     began = time.perf_counter()
-    trainer.fit(model, torch.utils.data.DataLoader(patches, batch_size=32, shuffle=True))
+    trainer.fit(model, torch.utils.data.DataLoader(patches, batch_size=32, shuffle=True, **loading))
     print(len(patches) * epochs / (time.perf_counter() - began))
