@@ -105,7 +105,7 @@ def test_a_file_that_changes_during_the_run_poisons_nothing(root, monkeypatch):
     )
     save(root / "x.png", noisy((9, 9, 9), 1))
     with pytest.raises(InputError, match="changed during the run"):
-        scanned.image(0)
+        scanned.reader(0)()
 
 
 def test_bad_files_are_named_before_any_feature_is_computed(toys, root, table):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,10 +64,14 @@ class Samples:
         }
 
     def image(self, at: int) -> Image:
+        return self.reader(at)()
+
+    def reader(self, at: int) -> Callable[[], Image]:
+        """It is small, and can go to another process."""
         if not self.slides:
-            return read_image(self._places[0][at])
+            return partial(read_image, self._places[0][at])
         slide, x, y = (column[at] for column in self._places)
-        return self.slides[slide].grid.read(x, y)
+        return partial(self.slides[slide].grid.read, x, y)
 
     @cached_property
     def _places(self) -> list[list[Any]]:

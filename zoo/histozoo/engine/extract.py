@@ -14,6 +14,7 @@ from histozoo.engine import hardware
 from histozoo.engine.runtime import Runner
 from histozoo.engine.store import Store
 from histozoo.engine.work import GPU_BATCH, ahead, progress, spread
+from histozoo.engine.workers import Workers
 
 if TYPE_CHECKING:
     from histozoo.engine.scan import Scan
@@ -59,10 +60,12 @@ def extract(jobs: Sequence[Job], scan: "Scan") -> None:
     with (
         ThreadPoolExecutor(hardware.cores()) as pool,
         ThreadPoolExecutor(1) as writer,
+        Workers() as workers,
         progress("Features", len(todo), "images") as bar,
     ):
+        workers.expect(len(todo) - len(scan.kept))
         decoded = (
-            dict(zip(chunk, spread(pool, scan.image, chunk), strict=True))
+            dict(zip(chunk, workers.map(pool, list(map(scan.reader, chunk))), strict=True))
             for chunk in _chunks(todo, scan.decoded_bytes)
         )
         decoded = ahead(decoded) if hardware.feeds_a_gpu() else decoded

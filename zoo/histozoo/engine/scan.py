@@ -2,9 +2,10 @@
 
 import os
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from histozoo.data.slides.planes import MOST_DAMAGE, Damaged
 from histozoo.engine import hardware
 from histozoo.engine.store import Store
 from histozoo.engine.work import progress, spread
+from histozoo.engine.workers import Workers
 
 _RECORD = np.dtype([("digest", "V16"), ("bytes", "i8"), ("thumbnail", "u1", (THUMBNAIL_PX,) * 2)])
 _CHUNK = 256
@@ -40,14 +42,16 @@ class Scan:
     """Images that the scan decoded, as far as memory allows, so that they need not be decoded again."""
 
     def name(self, at: int) -> str:
-        return self.samples.table["id" if self.samples.slides else "path"].iat[at]
+        return self._names[at]
 
-    def image(self, at: int) -> Image:
-        if (image := self.kept.pop(at, None)) is None:
-            image = self.samples.image(at)
-            if pixel_digest(image) != self.digests[at].tobytes():
-                raise InputError(f"{self.name(at)} changed during the run. Run again.")
-        return image
+    @cached_property
+    def _names(self) -> list[str]:
+        return self.samples.table["id" if self.samples.slides else "path"].tolist()
+
+    def reader(self, at: int) -> Callable[[], Image]:
+        if (image := self.kept.pop(at, None)) is not None:
+            return partial(np.asarray, image)
+        return partial(_unchanged, self.samples.reader(at), self.digests[at].tobytes(), self.name(at))
 
     def peek(self, at: int) -> Image:
         """Leaves a kept image for the extraction."""
@@ -95,23 +99,28 @@ def scan(samples: Samples, unreadable: dict[str, str] | None = None) -> Scan:
     kept: dict[int, Image] = {}
     room = _KEEP_BYTES
 
-    def look(at: int) -> None:
+    def keep(at: int) -> Image:
         nonlocal room
-        try:
-            image = samples.image(at)
-            records[at] = (pixel_digest(image), image.nbytes, thumbnail(image))
-            if (room := room - image.nbytes) >= 0:
-                kept[at] = image
-        except Damaged:
-            pass  # its record stays empty
-        except InputError as error:
-            faults[at] = str(error)
-            keys[at] = b""
+        image = samples.image(at)
+        if (room := room - image.nbytes) >= 0:
+            kept[at] = image
+        return image
 
-    with ThreadPoolExecutor(hardware.cores()) as pool, progress("Reading", len(todo), "images") as bar:
+    with (
+        ThreadPoolExecutor(hardware.cores()) as pool,
+        Workers() as workers,
+        progress("Reading", len(todo), "images") as bar,
+    ):
+        workers.expect(len(todo))
         for start in range(0, len(todo), _CHUNK):
             chunk, began = todo[start : start + _CHUNK], time.perf_counter()
-            spread(pool, look, chunk.tolist())
+            reads = [samples.reader(at) if workers.are_on else partial(keep, at) for at in chunk.tolist()]
+            looks = workers.map(pool, [partial(_look, read) for read in reads])
+            for at, found in zip(chunk.tolist(), looks, strict=True):
+                if isinstance(found, str):
+                    faults[at], keys[at] = found, b""
+                elif found:
+                    records[at] = found
             seconds[chunk] = (time.perf_counter() - began) / len(chunk)
             if settled := [at for at in chunk if keys[at]]:
                 store.add([keys[at] for at in settled], records[settled], (seconds[chunk[0]], 0))
@@ -130,6 +139,23 @@ def scan(samples: Samples, unreadable: dict[str, str] | None = None) -> Scan:
     return Scan(
         samples, records["digest"], records["bytes"], records["thumbnail"], float(seconds.sum()), kept
     )
+
+
+def _look(read: Callable[[], Image]) -> tuple[bytes, int, Array] | str | None:
+    """An image's record, or its fault. None where a slide is damaged."""
+    try:
+        image = read()
+    except Damaged:
+        return None
+    except InputError as error:
+        return str(error)
+    return pixel_digest(image), image.nbytes, thumbnail(image)
+
+
+def _unchanged(read: Callable[[], Image], digest: bytes, name: str) -> Image:
+    if pixel_digest(image := read()) != digest:
+        raise InputError(f"{name} changed during the run. Run again.")
+    return image
 
 
 def _causes(samples: Samples, sound: Array, faults: dict[int, str]) -> dict[str, str]:

@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +25,7 @@ from histozoo.engine import embeddings, hardware
 from histozoo.engine.extract import Job, run_job
 from histozoo.engine.runtime import Runner
 from histozoo.engine.work import progress
+from histozoo.engine.workers import Workers
 from histozoo.harness import arguments
 from histozoo.harness.chain import SURVEYED_PATCHES, Chain, spaced
 from histozoo.harness.features import Sources
@@ -93,9 +96,13 @@ def embed(
     about["precision"] = "+".join(sorted({source.about.get("precision", "fp32") for source in sources}))
     identity = [source.identity for source in sources]
 
-    with ThreadPoolExecutor(hardware.cores()) as pool, ThreadPoolExecutor(hardware.cores()) as readers:
+    with (
+        ThreadPoolExecutor(hardware.cores()) as pool,
+        ThreadPoolExecutor(hardware.cores()) as readers,
+        Workers() as workers,
+    ):
         jobs = [source.job for source in sources if source.job]
-        embedder = _Embedder(jobs, Chain(recipe.transforms), about, identity, out, pool, readers)
+        embedder = _Embedder(jobs, Chain(recipe.transforms), about, identity, out, pool, readers, workers)
         try:
             outcomes = [embedder.attempt(each) for each in found]
         finally:
@@ -115,6 +122,7 @@ class _Embedder:
     pool: Executor
     """Runs the networks."""
     readers: Executor
+    workers: Workers
     _runners: list[Future[Runner]] | None = None
 
     def attempt(self, given: Input) -> Embedded:
@@ -150,13 +158,19 @@ class _Embedder:
                 [each for each in some_patches if each is not None] or [listing.read(0)]
             )
 
-        def read(at: int) -> Image:
-            image = listing.read(at)
+        def transformed(at: int, image: Image) -> Image:
             own = estimates or self.chain.estimate(image)
             passed[at] = self.chain.passes(own)
             return self.chain.one(image, 0, None, own) if own else image
 
+        def read(rows: range) -> list[Image | None]:
+            images = self.workers.run([partial(or_none, call, listing.reader(at)) for at in rows])
+            return [
+                None if each is None else transformed(at, each) for at, each in zip(rows, images, strict=True)
+            ]
+
         with embeddings.Unfinished(target) as rows, progress(given.name, listing.count, "patches") as bar:
+            self.workers.expect(listing.count - rows.count)
             bar.update(rows.count)
             for start, images in self._chunks(read, rows.count, listing):
                 if sound := [at for at, image in enumerate(images) if image is not None]:
@@ -178,7 +192,7 @@ class _Embedder:
         return Embedded(given.name, "done", target.file, listing.count - len(lost), " ".join(notes))
 
     def _chunks(
-        self, read: Callable[[int], Image], start: int, listing: Listing
+        self, read: Callable[[range], list[Image | None]], start: int, listing: Listing
     ) -> Iterator[tuple[int, list[Image | None]]]:
         """Later chunks are decoded while the networks run on this one."""
         share = int(np.clip(_CHUNK_PIXELS // listing.patch_pixels // 2 * 2, 2, 48))
@@ -188,7 +202,7 @@ class _Embedder:
         ahead: deque[Future[list[Image | None]]] = deque()
         while start < listing.count:
             while len(ahead) < _CHUNKS_AHEAD * hardware.cores() and (rows := next(shares, None)):
-                ahead.append(self.readers.submit(lambda rows: [or_none(read, at) for at in rows], rows))
+                ahead.append(self.readers.submit(read, rows))
             images = [
                 image for _ in range(min(len(ahead), hardware.cores())) for image in ahead.popleft().result()
             ]

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +31,17 @@ _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 @dataclass(frozen=True)
 class Listing:
     count: int
-    read: Callable[[int], Image]
-    """Raises `Damaged` for a patch that is lost."""
+    reader: Callable[[int], Callable[[], Image]]
+    """What it returns can go to another process, and raises `Damaged` for a patch that is lost."""
     name: Callable[[int], str]
     patch_pixels: int
     columns: dict[str, Array]
     """To store beside the features."""
     about: dict[str, Any] = field(default_factory=dict)
     preview: bytes = b""
+
+    def read(self, at: int) -> Image:
+        return self.reader(at)()
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Input:
                 (image for path in paths if (image := or_none(_read, path)) is not None), np.empty((224, 224))
             )
             return Listing(
-                len(ids), lambda at: _read(paths[at]), ids.__getitem__, first.size // 3, {"ids": ids}
+                len(ids), lambda at: partial(_read, paths[at]), ids.__getitem__, first.size // 3, {"ids": ids}
             )
         grid, tissue = self._grid, find_tissue(self._grid, self.tiling, each)
         corners = tissue.corners
@@ -106,7 +109,7 @@ class Input:
         about |= {"mpp": grid.mpp, "slide_mpp": grid.slide_mpp} if grid.slide_mpp else {}  # type: ignore[dict-item]
         return Listing(
             len(corners),
-            lambda at: grid.read(*corners[at].tolist()),
+            lambda at: partial(grid.read, *corners[at].tolist()),
             lambda at: "({}, {})".format(*corners[at]),
             grid.patch_px**2,
             {"coords": corners},

@@ -84,10 +84,17 @@ class Feed:
                 found[at] = each
             if is_fixed and self.memory.take(made.untyped_storage().nbytes()):
                 kept |= {stored[at]: found[at] for at in missing}
+        batch = _stacked(found, branch.network.mean.device)
         if not branch.has_front:
-            return torch.stack([_turned(each, key[2]) for each, key in zip(found, keys, strict=True)])
-        maps = torch.stack(found)
-        return maps.contiguous(memory_format=torch.channels_last) if maps.ndim == 4 else maps
+            return torch.stack([_turned(each, key[2]) for each, key in zip(batch, keys, strict=True)])
+        return batch.contiguous(memory_format=torch.channels_last) if batch.ndim == 4 else batch
+
+
+def _stacked(tensors: list[Tensor], device: torch.device) -> Tensor:
+    """Through pinned memory, so that the copy need not wait for the step before."""
+    pinned = device.type == "cuda"
+    staged = torch.empty(len(tensors), *tensors[0].shape, dtype=tensors[0].dtype, pin_memory=pinned)
+    return torch.stack(tensors, out=staged).to(device, non_blocking=pinned)
 
 
 def _turned(image: Tensor, way: int) -> Tensor:

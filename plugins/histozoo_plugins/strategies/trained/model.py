@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from histozoo_plugins.strategies.trained.stages import blank, find_stages
 
-_FRONT_BATCH = 8
+_FRONT_BATCH, _GPU_FRONT_BATCH = 8, 32
 
 
 class _Reached(Exception):
@@ -52,8 +52,10 @@ class Branch(nn.Module):
         """In batches of one size, so that no result depends on its neighbours and a resumed run agrees."""
         modes = {module: module.training for module in self.network.modules()}
         self.network.eval()
-        padded = torch.cat([pixels, pixels[:1].expand(-len(pixels) % _FRONT_BATCH, -1, -1, -1)])
-        found = [self._up_to_cut(each.to(self.network.mean.device)) for each in padded.split(_FRONT_BATCH)]
+        pixels = pixels.to(self.network.mean.device)
+        size = _FRONT_BATCH if pixels.is_cpu else _GPU_FRONT_BATCH
+        padded = torch.cat([pixels, pixels[:1].expand(-len(pixels) % size, -1, -1, -1)])
+        found = [self._up_to_cut(each) for each in padded.split(size)]
         for module, mode in modes.items():
             module.training = mode
         return torch.cat(found)[: len(pixels)]
@@ -64,8 +66,10 @@ class Branch(nn.Module):
         if not self._cut:
             return inputs
         # The network's own code has to lead to the cut. An empty batch takes it there, or one blank image.
+        # The cut was checked on the CPU, and a GPU's kernels need not take an empty batch.
+        count = self._n_blank if inputs.is_cpu else 1
         with self._cut[0].register_forward_pre_hook(lambda _, arguments: (inputs, *arguments[1:])):
-            return self.network(blank(self.network, self._n_blank).to(inputs.device))
+            return self.network(blank(self.network, count, inputs.device))
 
     def _up_to_cut(self, pixels: Tensor) -> Tensor:
         if not self._cut:

@@ -9,9 +9,9 @@ from torch import nn
 _WHOLE_SHARE = 0.9  # a module with this much of the weights is the network, not a stage of it
 
 
-def blank(network: Any, count: int = 1) -> torch.Tensor:
+def blank(network: Any, count: int = 1, device: torch.device | None = None) -> torch.Tensor:
     size_px = network.preprocessing["size_px"]
-    return torch.zeros(count, size_px, size_px, 3, dtype=torch.uint8)
+    return torch.zeros(count, size_px, size_px, 3, dtype=torch.uint8, device=device)
 
 
 def called_modules(network: Any) -> list[nn.Module]:
