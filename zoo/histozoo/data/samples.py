@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,11 +67,15 @@ class Samples:
         }
 
     def image(self, at: int) -> Image:
+        return self.reader(at)()
+
+    def reader(self, at: int) -> Callable[[], Image]:
+        """It is small, and can go to another process."""
         if not self.slides:
             place = place_of(path := self._places[0][at])
-            return self._stacks.read(place) if place else read_image(path)
+            return partial(self._stacks.read, place) if place else partial(read_image, path)
         slide, x, y = (column[at] for column in self._places)
-        return self.slides[slide].grid.read(x, y)
+        return partial(self.slides[slide].grid.read, x, y)
 
     @cached_property
     def _stacks(self) -> Stacks:

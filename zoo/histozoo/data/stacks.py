@@ -5,7 +5,7 @@ import re
 import threading
 from collections import deque
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,9 @@ class Stacks:
         self._recent = deque[Place](maxlen=64)
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _of_process, ()
+
     def read(self, place: Place) -> Image:
         try:
             stack = self._open(place.file, place.dataset)
@@ -67,6 +70,11 @@ class Stacks:
                     return stack[place.row]
                 block = self._blocks[first] = stack[first.row : first.row + rows]
         return block[place.row - first.row]
+
+
+@cache
+def _of_process() -> Stacks:
+    return Stacks()
 
 
 def find_faults(paths: Iterable[str]) -> list[str]:

@@ -21,6 +21,7 @@ from histozoo.engine import embeddings, hardware
 from histozoo.engine.extract import Job, run_job
 from histozoo.engine.runtime import Runner
 from histozoo.engine.work import progress
+from histozoo.engine.workers import Workers
 from histozoo.harness import arguments
 from histozoo.harness.chain import Chain
 from histozoo.harness.features import Sources
@@ -93,9 +94,13 @@ def embed(
     about["precision"] = "+".join(sorted({source.about.get("precision", "fp32") for source in sources}))
     identity = [source.identity for source in sources]
 
-    with ThreadPoolExecutor(hardware.cores()) as pool, ThreadPoolExecutor(hardware.cores()) as readers:
+    with (
+        ThreadPoolExecutor(hardware.cores()) as pool,
+        ThreadPoolExecutor(hardware.cores()) as readers,
+        Workers() as workers,
+    ):
         jobs = [source.job for source in sources if source.job]
-        embedder = _Embedder(jobs, Chain(recipe.transforms), about, identity, out, pool, readers)
+        embedder = _Embedder(jobs, Chain(recipe.transforms), about, identity, out, pool, readers, workers)
         try:
             outcomes = [embedder.attempt(each) for each in found]
         finally:
@@ -115,6 +120,7 @@ class _Embedder:
     pool: Executor
     """Runs the networks."""
     readers: Executor
+    workers: Workers
     _runners: list[Future[Runner]] | None = None
 
     def attempt(self, given: Input) -> Embedded:
@@ -140,15 +146,14 @@ class _Embedder:
         passed = np.zeros(listing.count, bool)
         estimates = listing.tiled and survey(self.chain, listing.read, range(listing.count), self.readers)
 
-        def read(at: int) -> Image:
-            image = listing.read(at)
+        def transformed(at: int, image: Image) -> Image:
             own = estimates or self.chain.estimate(image)
             passed[at] = self.chain.passes(own)
             return self.chain.one(image, 0, None, own) if own else image
 
         with embeddings.Unfinished(target) as rows, progress(given.name, listing.count, "patches") as bar:
             bar.update(rows.count)
-            for start, images in chunks(listing, read, self.readers, rows.count):
+            for start, images in chunks(listing, transformed, self.readers, self.workers, rows.count):
                 if sound := [at for at, image in enumerate(images) if image is not None]:
                     features = self._features([image for image in images if image is not None])
                     rows.add(start + np.array(sound), passed[start:][sound], features)

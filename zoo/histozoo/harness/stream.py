@@ -3,12 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
+from functools import partial
+from operator import call
 from typing import TypeVar
 
 import numpy as np
 
 from histozoo.api.contracts import Image
 from histozoo.engine import hardware
+from histozoo.engine.workers import Workers
 from histozoo.harness.chain import SURVEYED_PATCHES, Chain, Estimates, spaced
 from histozoo.harness.inputs import Listing, or_none
 
@@ -18,15 +21,21 @@ _CHUNKS_AHEAD = 2
 
 
 def chunks(
-    listing: Listing, read: Callable[[int], T], readers: Executor, start: int = 0
+    listing: Listing, prepare: Callable[[int, Image], T], readers: Executor, workers: Workers, start: int = 0
 ) -> Iterator[tuple[int, list[T | None]]]:
     """Each with the number of its first patch. None stands for a patch that cannot be decoded."""
+
+    def read(rows: range) -> list[T | None]:
+        images = workers.run([partial(or_none, call, listing.reader(at)) for at in rows])
+        return [None if each is None else prepare(at, each) for at, each in zip(rows, images, strict=True)]
+
+    workers.expect(listing.count - start)
     share = int(np.clip(_CHUNK_PIXELS // listing.patch_pixels // 2 * 2, 2, 48))
     shares = (range(first, min(first + share, listing.count)) for first in range(start, listing.count, share))
     ahead: deque[Future[list[T | None]]] = deque()
     while start < listing.count:
         while len(ahead) < _CHUNKS_AHEAD * hardware.cores() and (rows := next(shares, None)):
-            ahead.append(readers.submit(lambda rows: [or_none(read, at) for at in rows], rows))
+            ahead.append(readers.submit(read, rows))
         found = [each for _ in range(min(len(ahead), hardware.cores())) for each in ahead.popleft().result()]
         yield start, found
         start += len(found)

@@ -11,13 +11,14 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from histozoo.api.contracts import Array, Predictions
+from histozoo.api.contracts import Array, Image, Predictions
 from histozoo.api.errors import InputError, some
 from histozoo.api.records import Device, Precision
 from histozoo.api.tiling import Tiling, TissueRule
 from histozoo.data.files import digest, write_json
 from histozoo.engine import hardware
 from histozoo.engine.work import progress
+from histozoo.engine.workers import Workers
 from histozoo.harness import arguments
 from histozoo.harness.inputs import Input, Listing, reason_for
 from histozoo.harness.models import output, probe
@@ -66,7 +67,11 @@ def predict(
     output.check_unused(out, loaded.about["id"])
     cutter = Cutter(loaded.about["patches"], {name: own for name, own in flags.items() if own is not None})
     found = cutter.find(arguments.texts(inputs), out)
-    with ThreadPoolExecutor(hardware.cores()) as pool, ThreadPoolExecutor(hardware.cores()) as readers:
+    with (
+        ThreadPoolExecutor(hardware.cores()) as pool,
+        ThreadPoolExecutor(hardware.cores()) as readers,
+        Workers() as workers,
+    ):
         for extractor in loaded.extractors:
             extractor.start(device, precision, pool)
         try:
@@ -76,7 +81,7 @@ def predict(
                 f"{folder}: {error}. Use the plugins and libraries that it was fitted with, or fit it again."
             ) from None
         try:
-            outcomes = list(map(_Job(loaded, cutter, out, pool, readers).attempt, found))
+            outcomes = list(map(_Job(loaded, cutter, out, pool, readers, workers).attempt, found))
         finally:
             readers.shutdown(cancel_futures=True)
     if all(outcome.status == "failed" for outcome in outcomes):
@@ -93,6 +98,7 @@ class _Job:
     pool: Executor
     """Runs the networks."""
     readers: Executor
+    workers: Workers
 
     def attempt(self, given: Input) -> Outcome:
         try:
@@ -138,8 +144,7 @@ class _Job:
                 estimates[()] = survey(own.chain, listing.read, rows.tolist(), self.readers)
                 of_slide[rows, at] = estimates
 
-        def read(at: int) -> list[Prepared]:
-            image = listing.read(at)
+        def prepare(at: int, image: Image) -> list[Prepared]:
             return [own.prepare(image, known) for own, known in zip(extractors, of_slide[at], strict=True)]
 
         def lines(rows: Array) -> pd.DataFrame:
@@ -147,7 +152,7 @@ class _Job:
 
         kept, judged, features, n_passed = list[Array](), [], [], 0
         with progress(name, listing.count, "patches") as bar:
-            for start, found in chunks(listing, read, self.readers):
+            for start, found in chunks(listing, prepare, self.readers, self.workers):
                 if sound := [each for each in found if each]:
                     kept.append(start + np.flatnonzero(list(map(bool, found))))
                     batches = {
