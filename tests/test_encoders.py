@@ -399,6 +399,34 @@ def test_cached_features_do_not_stand_in_for_the_users_word(tmp_path, table):
         histozoo.embed(table.parent / "a", backbone="phikon:weights=scaled", device="cpu")
 
 
+def test_neither_a_result_nor_a_saved_model_gives_the_users_word(tmp_path, table):
+    publish_code(tmp_path / "scaled")
+    backbone = "phikon:weights=scaled,trust_remote_code=true"
+    board = histozoo.run("classify", table, backbone=backbone, baseline=False, out="board")
+    (result,) = (folder / "result.json" for folder in board.folders.values())
+    for words in (("fit", "board"), ("run", "classify", "--data", table, "--recipe", result)):
+        assert "no file can give your word" in invoke(*words).output
+        assert "no file" in invoke(*words, "--option", "phikon:trust_remote_code=false").output
+    assert not invoke("fit", "board", "--option", "phikon:trust_remote_code=true", "--out", "m").exit_code
+    shutil.rmtree("scaled")
+    assert "pass --trust-remote-code" in invoke("predict", "m", table).output
+    assert not invoke("predict", "m", table, "--trust-remote-code").exit_code
+
+
+def test_a_model_keeps_its_encoders_arguments_without_the_hub(tmp_path, table, hub):
+    small = replace(NAMED["virchow2"], name="small", timm_args={**NAMED["virchow2"].timm_args, **SMALL})
+    torch.save(
+        timm.create_model(
+            TIMM["virchow2"][0], **TIMM["virchow2"][1] | SWIGLU | SMALL, num_classes=0
+        ).state_dict(),
+        "w.bin",
+    )
+    flags = {"backbone": "small:weights=w.bin", "plugin": replace(small, width=None), "precision": "fp32"}
+    model = histozoo.fit("classify", table, **flags)
+    (tmp_path / "w.bin").unlink()
+    assert not histozoo.predict(model, table, plugin=flags["plugin"]).failures and not hub.asked
+
+
 def test_only_fields_that_change_features_change_the_key(tmp_path):
     (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
     (tmp_path / "model.safetensors").write_text("weights")

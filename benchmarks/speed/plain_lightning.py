@@ -41,7 +41,7 @@ class Patches(torch.utils.data.Dataset):
 class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
-        self.network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2)
+        self.network = timm.create_model("resnet18.a1_in1k", pretrained="cuda" not in sys.argv, num_classes=2)
 
     def training_step(self, batch):
         return torch.nn.functional.cross_entropy(self.network(batch[0]), batch[1])

@@ -1,6 +1,6 @@
 """`run` and `embed` on a CUDA device, beside the bare network and a tuned DataLoader loop.
 
-Weights are random and pixels synthetic, so that it needs no download but ResNet-18 for the training.
+Weights are random and pixels synthetic, so that it needs no download.
 """
 
 import time
@@ -136,6 +136,7 @@ def test_features(name, tiles, steady_rate, forget, figure, benchmark, monkeypat
 
 def test_training(tiles, process, figure, benchmark):
     tiles[: N_TRAIN + 16].to_csv("table.csv", index=False)
+    timm.models._hub.save_for_hf(timm.create_model("resnet18"), "network", safe_serialization=True)
     title = f"{torch.cuda.get_device_name()}: training"
 
     def all_in_turn():
@@ -144,7 +145,7 @@ def test_training(tiles, process, figure, benchmark):
         for name in ("finetune", "last-stages"):
             strategy = f"{name}:epochs={EPOCHS},early_stop=false"
             board = histozoo.run(
-                "classify", "table.csv", backbone="resnet18", strategy=strategy, baseline=False, out=name
+                "classify", "table.csv", backbone="./network", strategy=strategy, baseline=False, out=name
             )
             (result,) = board.results.values()
             (record,) = result["fits"][0]["training"]

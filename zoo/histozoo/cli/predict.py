@@ -11,6 +11,7 @@ from histozoo.cli.shared import hardware_options, plugin_option, tiling_options
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @tiling_options
 @plugin_option
+@click.option("--trust-remote-code", is_flag=True, help="Let the code that came with its backbone run.")
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-predictions", show_default=True)
 def predict(**arguments: Any) -> None:

@@ -1,7 +1,7 @@
 """All that fixes a network's features. It is known, and can be hashed, before torch is imported."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ class Blueprint:
     revision: str | None
     weights_digest: str
     key: str
+    files: Sequence[str] = ()
+    """Those in `folder` that it is built from."""
 
 
 def check_settings(record: Backbone) -> None:
@@ -55,7 +57,7 @@ def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprin
     """`code` identifies the plugin's code and options, which matter only to a `network` factory."""
     if record.source and record.weights and (Path(record.weights) / "config.json").is_file():
         record = replace(record, source=str(record.weights), weights=None, revision=None)
-    folder, revision, weights = None, record.revision, []
+    folder, revision, weights, names = None, record.revision, [], []
     if record.weights:
         if not (path := Path(record.weights)).is_file():
             inside = [file for pattern in _FILES for file in sorted(path.glob(pattern))]
@@ -64,7 +66,7 @@ def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprin
         weights.append(file_digest(Path(record.weights)))
     if record.source:
         files = find_model(record, trusted=bool(options.get(TRUST)))
-        folder, revision, code = files.folder, files.revision, None
+        folder, revision, names, code = files.folder, files.revision, files.names, None
         weights.append(files.digest)
     elif not weights and not revision:
         # The factory loads weights that we cannot see, so it has to run before the cache can be trusted.
@@ -79,4 +81,4 @@ def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprin
     settings |= {"timm_args": dict(record.timm_args)} if record.timm_args else {}
     settings |= {"model_type": record.model_type} if record.model_type else {}
     key = digest([VERSION, weights_digest, settings, code])
-    return Blueprint(record, options, folder, revision, weights_digest, key)
+    return Blueprint(record, options, folder, revision, weights_digest, key, names)

@@ -22,6 +22,7 @@ class ModelFiles:
     folder: Path
     revision: str | None
     digest: str
+    names: list[str]
 
 
 def find_model(model: Backbone | str, trusted: bool = False) -> ModelFiles:
@@ -51,7 +52,7 @@ def find_model(model: Backbone | str, trusted: bool = False) -> ModelFiles:
             "Put the modules beside config.json, and name them in its auto_map without a repository."
         )
     files = _needed((file.name for file in folder.iterdir()), own_weights, with_code)
-    return ModelFiles(folder, revision, digest({name: file_digest(folder / name) for name in files}))
+    return ModelFiles(folder, revision, digest({name: file_digest(folder / name) for name in files}), files)
 
 
 def untrusted(record: Backbone) -> InputError:

@@ -15,6 +15,7 @@ from histozoo.engine.scan import scan
 from histozoo.harness import arguments
 from histozoo.harness.arguments import listed, texts
 from histozoo.harness.correction import obstacle
+from histozoo.harness.grid import check_trust
 from histozoo.harness.inline import name_parts, several
 from histozoo.harness.plan import check_recipe, check_slides_are_whole, check_values
 from histozoo.harness.pretraining import resolve_with, runnable
@@ -62,8 +63,10 @@ def read_request(given: Mapping[str, Any]) -> Request:
         settings=settings,
         out=Path(given["out"]).expanduser(),
     )
+    objects = [own for each in given["recipes"] if isinstance(each, Recipe) for own in (each, *each.members)]
+    typed = [*parts["backbone"], *request.options, *(each.backbone for each in objects if not each.members)]
     for recipe in runnable(request.recipes(), request):
-        resolve_with(recipe, registry)
+        check_trust(resolve_with(recipe, registry), typed)
     arguments.check_out(request.out)
     return request
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.recipe import Recipe, Step, parse, shorthand
-from histozoo.api.records import Aggregator, Backbone, Suite
+from histozoo.api.records import TRUST, Aggregator, Backbone, Suite
 from histozoo.harness.registry import Registry
-from histozoo.harness.resolve import combines, lacks_network, with_defaults
+from histozoo.harness.resolve import Resolved, combines, lacks_network, with_defaults
 
 _LATER = ("corrector", "aggregator")
 
@@ -81,6 +81,19 @@ def baselines(recipes: Sequence[Recipe], registry: Registry) -> list[Recipe]:
 
 def sets_options(options: Sequence[str], part: str) -> bool:
     return any(_applies(_option(text), step.name) for text in options for step in parse(part))
+
+
+def check_trust(recipe: Resolved, typed: Iterable[str]) -> None:
+    """A result, a recipe or a suite may be anyone's, so only what is `typed` lets a model's code run."""
+    words = [step for text in typed for step in parse(text)]
+    for step, use in zip(parse(recipe.recipe.backbone), recipe.backbones, strict=False):
+        said = [_keyed(word).get(TRUST) for word in words if _applies(word, step.name)]
+        if use.options.get(TRUST) and _keyed(step)[TRUST] not in said:
+            option = shorthand({"name": step.name, TRUST: _keyed(step)[TRUST]})
+            raise InputError(
+                f"{step.name} would run code that comes with it, and no file can give your word for that. "
+                f"If you have read and trust it, add --option {option}"
+            )
 
 
 def _vary(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) -> Iterator[Recipe]:

@@ -1,6 +1,5 @@
 """A network's files, copied into a model so that it needs neither the hub nor the user's folders."""
 
-import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 from histozoo.api.records import NETWORK_SETTINGS
 from histozoo.data.files import write_bytes
 from histozoo.engine.blueprint import Blueprint
-from histozoo.engine.weights import _needed
 
 _PICKLES = (".bin", ".pth")
 
@@ -17,11 +15,7 @@ def carry(blueprint: Blueprint, folder: Path) -> dict[str, Any]:
     """Returns its settings, with `weights` as a name in `folder`."""
     record, weights = blueprint.record, None
     folder.mkdir(parents=True)
-    files = (
-        [own / name for name in _needed(os.listdir(own), not record.weights)]
-        if (own := blueprint.folder)
-        else []
-    )
+    files = [own / name for name in blueprint.files] if (own := blueprint.folder) else []
     for file in (file for file in files if not set(file.suffixes) & set(_PICKLES)):
         shutil.copyfile(file, folder / file.name)
     if pickles := [file for file in files if file.suffix in _PICKLES]:

@@ -144,7 +144,7 @@ def _save(model: Model, out: Path, registry: Registry, row: Row, pool: Executor)
     try:
         write_model(model, probe.ask(model, pool), scratch)
         try:
-            copy, answers = read_model(scratch, registry)
+            copy, answers = read_model(scratch, registry, is_trusted=True)
             for extractor in copy.extractors:
                 extractor.start(row.task.settings["device"], "auto", pool)
             probe.check(copy, answers, pool, to_the_end=True)

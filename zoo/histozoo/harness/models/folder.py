@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from histozoo.api.errors import InputError, describe
-from histozoo.api.records import BY_KIND, Backbone
+from histozoo.api.records import BY_KIND, TRUST, Backbone
 from histozoo.data.files import file_digest, write_bytes, write_json
 from histozoo.harness.correction import prepare
 from histozoo.harness.models.backbones import carry
@@ -101,8 +101,8 @@ def read_about(folder: Path) -> dict[str, Any]:
     return about
 
 
-def read_model(folder: Path, registry: Registry) -> tuple[Model, dict[str, Any]]:
-    """With its answers to the probe."""
+def read_model(folder: Path, registry: Registry, is_trusted: bool) -> tuple[Model, dict[str, Any]]:
+    """With its answers to the probe. Only if it `is_trusted` may it bring a network's code."""
     about = read_about(folder)
     try:
         shelf = Shelf(folder.absolute())
@@ -111,7 +111,7 @@ def read_model(folder: Path, registry: Registry) -> tuple[Model, dict[str, Any]]
                 raise ValueError(f"{name} has changed")
         shelf.arrays = load_file(folder / ARRAYS)
         parts = about.pop("parts")
-        return _Reader(shelf, registry).model(about, parts), shelf.unpack(parts["probe"])
+        return _Reader(shelf, registry, is_trusted).model(about, parts), shelf.unpack(parts["probe"])
     except InputError as error:
         raise InputError(f"Cannot open {folder}: {str(error).rstrip('.')}.") from None
     except (ImportError, AttributeError) as error:
@@ -123,8 +123,8 @@ def read_model(folder: Path, registry: Registry) -> tuple[Model, dict[str, Any]]
 
 
 class _Reader:
-    def __init__(self, shelf: Shelf, registry: Registry) -> None:
-        self.shelf, self.registry = shelf, registry
+    def __init__(self, shelf: Shelf, registry: Registry, is_trusted: bool) -> None:
+        self.shelf, self.registry, self.is_trusted = shelf, registry, is_trusted
 
     def model(self, about: dict[str, Any], parts: dict[str, Any]) -> Model:
         extractors = [
@@ -159,6 +159,11 @@ class _Reader:
         return Use(entries[0].record, options, entries[0])
 
     def backbone(self, tree: dict[str, Any]) -> Use[Backbone]:
+        if self.shelf.unpack(tree["options"]).get(TRUST) and not self.is_trusted:
+            raise InputError(
+                f"{tree['name']} brings Python code, which would run with your rights. "
+                "If you have read and trust it, pass --trust-remote-code"
+            )
         if "folder" not in tree:
             return self.use(tree)
         folder = self.shelf.inside(tree["folder"])

@@ -40,6 +40,7 @@ def predict(
     inputs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     plugin: Plugins = (),
+    trust_remote_code: bool = False,
     mpp: float | Literal["native"] | None = None,
     patch_px: int | None = None,
     stride_px: int | None = None,
@@ -63,7 +64,7 @@ def predict(
     }
     Tiling().changed(**flags)
     arguments.check_out(out := Path(out).expanduser())
-    loaded, answers = read_model(folder := Path(model).expanduser(), load_plugins(plugin))
+    loaded, answers = read_model(folder := Path(model).expanduser(), load_plugins(plugin), trust_remote_code)
     output.check_unused(out, loaded.about["id"])
     cutter = Cutter(loaded.about["patches"], {name: own for name, own in flags.items() if own is not None})
     found = cutter.find(arguments.texts(inputs), out)
