@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint speed leaderboards site
+.PHONY: demo test tutorials lint speed leaderboards site
 
 demo: .venv/installed
 	$(BIN)/histozoo demo
 
 test: .venv/installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -p no:benchmark
+
+tutorials: .venv/installed
+	$(BIN)/python tests/run_tutorials.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

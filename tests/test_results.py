@@ -150,6 +150,12 @@ def test_a_result_of_format_1_still_opens():
     check_scores(board)
 
 
+def test_a_corrected_result_still_opens_and_can_be_fitted(table):
+    """Never regenerate this fixture either."""
+    check_scores(histozoo.leaderboard(stored := HERE / "stored" / "format-2-corrected", out="rebuilt"))
+    assert histozoo.fit(stored, table).about["recipe"]["corrector"] == "temperature"
+
+
 def test_a_result_of_format_2_still_opens():
     """Never regenerate this fixture either."""
     board = histozoo.leaderboard(HERE / "stored" / "format-2", out="rebuilt")
