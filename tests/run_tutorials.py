@@ -21,7 +21,9 @@ def follow(page, folder, environment):
         if language == "sh":
             subprocess.run(["bash", "-euxc", text], cwd=folder, env=environment, check=True)
         else:
-            (folder / re.match(r"# (\S+)\n", text)[1]).write_text(text)
+            file = folder / re.match(r"# (\S+)\n", text)[1]
+            assert file.parent == folder or file.exists(), f"{page.name} replaces {file}, which is not there"
+            file.write_text(text)
 
 
 with TemporaryDirectory() as name:

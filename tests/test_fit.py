@@ -250,10 +250,10 @@ def test_an_edited_model_is_refused_with_the_cause(table, old, new, message):
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("fitted-*/*/")), ids=lambda path: path.name)
 def test_models_that_earlier_versions_saved_predict_as_they_did(folder):
+    """Never regenerate these fixtures: they stand for what users have stored."""
     found = histozoo.predict(folder / "model", folder.parent / "slide.tif", **EXACT)
     for level, name in (("patch", "predictions.csv"), ("slide", "slide_predictions.csv")):
-        assert_alike(
-            found.to_pandas(level),
-            pd.read_csv(folder / name, dtype={"id": object, "predicted": object}),
-            1e-3,
+        expected = pd.read_csv(folder / name).fillna("").sort_values("id", ignore_index=True)
+        pd.testing.assert_frame_equal(
+            found.to_pandas(level)[list(expected)].fillna(""), expected, atol=1e-3, check_dtype=False
         )
