@@ -47,7 +47,7 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class Backbone(Record):
-    """Pixels to features. Give exactly one of `source`, `network` and `function`."""
+    """Pixels to features. Give exactly one of `source`, `network`, `function` and `stored`."""
 
     kind = "backbone"
     source: str | None = None
@@ -56,6 +56,8 @@ class Backbone(Record):
     """Builds a torch module that takes normalised (batch, 3, size, size) images."""
     function: Callable[..., Any] | None = None
     """Takes one (height, width, 3) uint8 image and returns a vector."""
+    stored: Path | None = None
+    """An HDF5 file of features that were extracted earlier, or a folder of them."""
     revision: str | None = None
     """For `source`, a hub commit. For `network`, a name for the weights that it loads itself."""
     weights: Path | None = None
@@ -90,9 +92,16 @@ class Backbone(Record):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if sum(part is not None for part in (self.source, self.network, self.function)) != 1:
-            raise TypeError(f"backbone {self.name!r} needs exactly one of source, network and function")
-        if self.function and any(getattr(self, name) not in (None, "default") for name in NETWORK_SETTINGS):
+        if sum(part is not None for part in (self.source, self.network, self.function, self.stored)) != 1:
+            raise TypeError(
+                f"backbone {self.name!r} needs exactly one of source, network, function and stored"
+            )
+        has_settings = any(getattr(self, name) not in (None, "default") for name in NETWORK_SETTINGS)
+        if self.stored and has_settings:
+            raise TypeError(
+                f"backbone {self.name!r} is stored, and its features are as they are: no size_px etc."
+            )
+        if self.function and has_settings:
             raise TypeError(
                 f"backbone {self.name!r} is a function, and gets the image as it is: no size_px etc."
             )

@@ -33,7 +33,7 @@ def find_confounds(samples: Samples) -> list[Confound]:
 
 def labelled(samples: Samples, by_slide: bool = False) -> pd.DataFrame:
     """`label`, and where known `group` and `site`. `by_slide` counts each whole slide once."""
-    table, is_whole = samples.table, by_slide and samples.slides and not samples.are_fields
+    table, is_whole = samples.table, by_slide and samples.are_cut and not samples.are_fields
     names = {"label": "label" if samples.classes[1:] and not is_whole else "slide_label"}
     names |= {"group": grouping(samples) or "", "site": "site"}
     if is_whole or (by_slide and not samples.classes[1:]):

@@ -56,6 +56,9 @@ def set_aside(samples: Samples, copies: Copies, notes: list[str]) -> tuple[Array
 
 def check_copies(samples: Samples, copies: Copies, sides: Array, notes: list[str]) -> None:
     """Equal pixels are proof, whichever way up, and are refused. Likeness is a judgement, and is noted."""
+    if samples.stored:
+        _check_equal_files(samples, copies.exact, sides, notes)
+        return
     names = samples.column("slide" if samples.slides else "id")
 
     def name_files(rows: Array, marks: Array) -> str:
@@ -84,6 +87,24 @@ def check_copies(samples: Samples, copies: Copies, sides: Array, notes: list[str
     if disputed := straddling(copies.near[known], labels[known]):
         example = name_files(known & (copies.near == disputed[0]), labels)
         notes.append(f"Copies disagree on the label of {count(len(disputed), 'picture')}, such as {example}.")
+
+
+def _check_equal_files(samples: Samples, copies: Array, sides: Array, notes: list[str]) -> None:
+    names = samples.column("slide" if "slide" in samples.table else "id")
+    table = pd.DataFrame({"copy": copies, "name": names, "side": sides})
+    parted = straddling(copies, sides)
+    table = table[table["copy"].isin(parted) if parted else table["copy"].duplicated(keep=False)]
+    table = table[table["copy"].isin(table.drop_duplicates("name")["copy"])]  # one row tells of a slide
+    alike = [own for _, own in table.groupby("copy")]
+    if parted:
+        listed = (" and ".join(own["name"] + " (" + own["side"] + ")") for own in alike)
+        raise InputError(
+            f"{samples.source}: the split has the same features on both sides. Keep one of each:\n  "
+            + some(dict.fromkeys(listed), 20, "\n  ")
+        )
+    if alike:
+        listed = (" and ".join(own["name"]) for own in alike)
+        notes.append(f"The same features, kept on one side: {some(dict.fromkeys(listed), 3, '; ')}.")
 
 
 def describe_groups(samples: Samples, sides: Array, ignored: bool, notes: list[str]) -> str:

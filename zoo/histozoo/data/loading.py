@@ -11,7 +11,7 @@ import pandas as pd
 from histozoo.api.errors import InputError, count, some
 from histozoo.api.tiling import Tiling
 from histozoo.data.cells import clean_context, clean_labels, locate, refuse
-from histozoo.data.columns import split_of
+from histozoo.data.columns import PLACING, split_of
 from histozoo.data.folders import read_folders
 from histozoo.data.groups import with_groups
 from histozoo.data.positions import by_slide, lists_blocks, with_positions
@@ -45,6 +45,8 @@ class Reading:
     """Whether the tiling is a suite's own."""
     each: Callable[..., Any] = map
     """Shares work on slides among threads."""
+    stored: Path | None = None
+    """The files of features that stand in for the pixels."""
 
 
 def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Path | None = None) -> Samples:
@@ -53,6 +55,8 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
     table, source, root, are_listed_slides = list_data(data, how, root, notes)
     if how.only_training and "split" in table:
         table = table[~table["split"].map(split_of).isin(["test", "external"])]
+    if how.stored:
+        return _checked(_load_stored(table, source, root, how, notes), notes)
     by_cell = "x" not in table
     table = clean_labels(with_positions(table), source, notes)
     is_labelled = table.filter(["label", "slide_label"]).any(axis=None)
@@ -86,11 +90,11 @@ def list_data(
 ) -> tuple[pd.DataFrame, str, Path | None, bool | None]:
     """Its files as a table, its name, where its paths start, and for a folder whether it holds slides."""
     if isinstance(data, pd.DataFrame):
-        return from_frame(data, "DataFrame", notes), "DataFrame", root, None
+        return from_frame(data, "DataFrame", notes, by_name=bool(how.stored)), "DataFrame", root, None
     if not data.exists():
         raise InputError(f"{data}: no such file or folder.")
     if not data.is_dir():
-        return read_table(data, notes), str(data), data.parent, None
+        return read_table(data, notes, by_name=bool(how.stored)), str(data), data.parent, None
     files = list_files(data, how.skip)
     if slides := find_slides(data, files, how.slides_from, notes):
         table = pd.DataFrame(list_slides(data, slides, files, notes), dtype=object)
@@ -98,6 +102,20 @@ def list_data(
         table = read_folders(data, files, notes)
     table.index = pd.Index(table["path"], dtype=object).rename("file")
     return table, str(data), data, bool(slides)
+
+
+def _load_stored(
+    table: pd.DataFrame, source: str, root: Path | None, how: Reading, notes: list[str]
+) -> Samples:
+    from histozoo.data.stored.listing import list_stored
+
+    table = (
+        with_positions(table)
+        if "path" in table
+        else table.drop(columns=list(PLACING), errors="ignore").assign(path="")
+    )
+    table = _labelled(clean_labels(table, source, notes), source, notes)
+    return list_stored(clean_context(table, source, notes), source, root, how, notes)
 
 
 def _load_fields(

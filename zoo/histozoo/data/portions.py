@@ -131,7 +131,7 @@ def _order(units: Array, has: Array, rng: np.random.Generator) -> tuple[Array, i
 
 def thin(samples: Samples, rows: Array, seed: int) -> Array:
     """Of labelled patches from slides, the random few that train. A larger share keeps the same ones."""
-    if not (tiling := samples.tiling) or not len(rows):
+    if not (tiling := samples.stored.tiling if samples.stored else samples.tiling) or not len(rows):
         return rows
     rows = rows[np.argsort(np.random.default_rng([seed, 4]).random(len(samples.table))[rows])]
     table = samples.table.iloc[rows]

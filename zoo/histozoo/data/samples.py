@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from histozoo.api.contracts import Array, Image
+from histozoo.api.errors import InputError
 from histozoo.api.tiling import Tiling
 from histozoo.data.background import find_background
 from histozoo.data.columns import natural_key
@@ -19,6 +20,7 @@ from histozoo.data.stacks import Stacks, place_of
 
 if TYPE_CHECKING:
     from histozoo.data.slides.pictures import Tiled
+    from histozoo.data.stored.features import Storage
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,18 @@ class Samples:
     """Whether the `slides` are fields, whose blocks each have a class of their own."""
     is_public: bool = False
     """Whether it is a published set, whose split the user cannot mend."""
+    stored: Storage | None = None
+    """Where the samples have features, and no pixels."""
+
+    @property
+    def are_cut(self) -> bool:
+        """Whether the data listed whole slides or fields, and not its patches."""
+        return bool(self.slides or (self.stored and self.stored.kind != "patches"))
+
+    @property
+    def are_vectors(self) -> bool:
+        """Whether each sample is a whole slide."""
+        return bool(self.stored and self.stored.kind == "vectors")
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -71,6 +85,8 @@ class Samples:
 
     def reader(self, at: int) -> Callable[[], Image]:
         """It is small, and can go to another process."""
+        if self.stored:
+            raise InputError("A plugin asked for pixels, and stored features have none.")
         if not self.slides:
             place = place_of(path := self._places[0][at])
             return partial(self._stacks.read, place) if place else partial(read_image, path)

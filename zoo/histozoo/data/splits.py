@@ -82,7 +82,7 @@ def make_split(
         else:
             dealt = (
                 _deal_slides
-                if samples.slides and not samples.are_fields and rule == "auto"
+                if samples.are_cut and not samples.are_fields and rule == "auto"
                 else _deal_patches
             )
             sides[~external] = dealt(samples, labels, units, ~external, seed).astype(str).astype(object)
@@ -111,6 +111,7 @@ def _deal_slides(samples: Samples, labels: Array, units: Array, among: Array, se
     slides, names = pd.factorize(samples.column("slide")[among])
     first = np.unique(slides, return_index=True)[1]
     has_lesion = np.bincount(slides, (labels[among] != "") & (labels[among] != samples.outside)) > 0
+    has_lesion &= not samples.stored  # it differs between grids, which must get the same folds
     strata = 2 * positions([samples.slide_labels[name] for name in names], samples.slide_classes) + has_lesion
     return deal(units[among][first], strata, N_FOLDS, seed)[slides]
 
@@ -128,7 +129,7 @@ def without_test(split: Split) -> Split:
 
 
 def _refuse_empty(samples: Samples, column: str, among: Array | bool = True) -> None:
-    names = samples.column("slide" if samples.slides else "id")
+    names = samples.column("slide" if samples.are_cut else "id")
     if len(ids := pd.unique(names[(samples.column(column) == "") & among])):
         raise InputError(f"{samples.source}: the {column} is empty for {some(ids, 3)}. Fill it in.")
 
@@ -149,9 +150,9 @@ def _given_split(samples: Samples, notes: list[str]) -> Array:
 def _one_fold(samples: Samples, sides: Array, name: str) -> tuple[list[Fold], str]:
     parts = {side: np.flatnonzero(sides == side) for side in ("train", "val", "test", "external")}
     parts = {side: rows for side, rows in parts.items() if len(rows)}
-    counted = samples.column("slide" if samples.slides else "id")
+    counted = samples.column("slide" if samples.are_cut else "id")
     sizes = ", ".join(f"{len(set(counted[rows])):,} {side}" for side, rows in parts.items())
-    sizes += " fields" if samples.are_fields else " slides" * bool(samples.slides)
+    sizes += " fields" if samples.are_fields else " slides" * samples.are_cut
     return [Fold("0", parts.pop("train"), parts)], f"{name} ({sizes})"
 
 

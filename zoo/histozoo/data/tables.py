@@ -20,7 +20,8 @@ _HEADER_WITHIN = 50  # lines: room for a title and remarks above the header
 Line = tuple[int, Sequence[str]]
 
 
-def read_table(path: Path, notes: list[str], labelled: bool = True) -> pd.DataFrame:
+def read_table(path: Path, notes: list[str], labelled: bool = True, by_name: bool = False) -> pd.DataFrame:
+    """`by_name` lets a `slide` column do without a `path`."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: over the limit of {MAX_BYTES // 10**9} GB for a table.")
     suffix = path.suffix.lower()
@@ -29,7 +30,7 @@ def read_table(path: Path, notes: list[str], labelled: bool = True) -> pd.DataFr
     try:
         if suffix in (".parquet", ".pq"):
             return from_frame(
-                pd.read_parquet(path, dtype_backend="numpy_nullable"), str(path), notes, labelled
+                pd.read_parquet(path, dtype_backend="numpy_nullable"), str(path), notes, labelled, by_name
             )
         lines = _workbook(path) if suffix in (".xlsx", ".xlsm", ".xls") else _delimited(path)
     except InputError:
@@ -38,16 +39,20 @@ def read_table(path: Path, notes: list[str], labelled: bool = True) -> pd.DataFr
         raise InputError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8', or as .xlsx.") from None
     except Exception as error:  # each format's library has types of its own
         raise InputError(f"{path}: cannot be read as a table ({describe(error)}).") from None
-    return _under_header(lines, str(path), notes, labelled)
+    return _under_header(lines, str(path), notes, labelled, by_name)
 
 
-def from_frame(frame: pd.DataFrame, name: str, notes: list[str], labelled: bool = True) -> pd.DataFrame:
+def from_frame(
+    frame: pd.DataFrame, name: str, notes: list[str], labelled: bool = True, by_name: bool = False
+) -> pd.DataFrame:
     """Rows count from 1."""
     if any(level is not None and level not in frame.columns for level in frame.index.names):
         frame = frame.reset_index()
     header = [str(column) for column in frame.columns]
     cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    return _under_header(list(enumerate([header, *map(_texts, cells)])), name, notes, labelled, "row")
+    return _under_header(
+        list(enumerate([header, *map(_texts, cells)])), name, notes, labelled, by_name, "row"
+    )
 
 
 def _texts(cells: Iterable[Any]) -> list[str]:
@@ -92,7 +97,7 @@ def _best_header(lines: Iterable[Line]) -> tuple[int, int]:
 
 
 def _under_header(
-    lines: list[Line], name: str, notes: list[str], labelled: bool, unit: str = "line"
+    lines: list[Line], name: str, notes: list[str], labelled: bool, by_name: bool, unit: str = "line"
 ) -> pd.DataFrame:
     lines = [(number, cells) for number, cells in lines if "".join(cells).strip()]
     if not lines:
@@ -101,7 +106,7 @@ def _under_header(
     header = [cell.strip() for cell in lines[at][1]]
     found = find_columns(header)
     labelling = next((name for name in ("slide_label", "annotation") if name in found), "label")
-    for column in ("path", labelling)[: 1 + labelled]:
+    for column in ("slide" if by_name and "path" not in found else "path", labelling)[: 1 + labelled]:
         if column not in found:
             raise InputError(f"{name}: no {column!r} column. Its header is: {some(header, 12)}. Rename one.")
     found = {column: places for column, places in found.items() if column not in PLACING or len(places) == 1}

@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError
 from histozoo.data.files import atomic, digest, printable
+from histozoo.data.stored.files import FORMAT
 
-FORMAT = 1
 _COPIED_BYTES = 32 << 20
 _SETTINGS = ("backbone", "transform", "precision", "mpp", "patch_size", "stride_px")
 _HEADER_BYTES = 8  # the width of a row

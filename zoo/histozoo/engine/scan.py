@@ -61,6 +61,8 @@ class Scan:
     @cached_property
     def copies(self) -> Copies:
         """Searched for once a data set."""
+        if self.samples.stored:
+            return Copies(*[self.samples.stored.first.copies] * 3)
         key = xxhash.xxh3_128_digest(self.digests.tobytes())
         name = f"copies in {self.samples.source}"
         store = Store(["copies", COPIES_VERSION, key.hex()], name, hardware.cpu_summary())
@@ -86,6 +88,8 @@ def scan(samples: Samples, unreadable: dict[str, str] | None = None) -> Scan:
 
     Given `unreadable`, what would be refused is left out, and entered there by name with its cause.
     """
+    if samples.stored:  # its files were read as they were listed
+        return Scan(samples, samples.stored.first.digests, np.zeros(1), np.empty(0), 0.0, {})
     paths = samples.table["path"].tolist()
     where = os.path.commonpath([os.path.dirname(path) for path in set(paths)])
     store = Store(["scan", RULE_VERSION, COPIES_VERSION, where], f"index of {where}", hardware.cpu_summary())

@@ -67,6 +67,8 @@ class Cell:
         outcome.hardware += [*origin.hardware, *([row.setup.gpu] if row.setup and row.setup.gpu else [])]
         outcome.notes += [*origin.notes, *(f"Row {row.id}: {note}" for note in self.notes)]
         outcome.backbones += origin.backbones
+        if self.task.samples.are_vectors:
+            outcome.patches, outcome.slides = [], outcome.slides or outcome.patches
         outcome.maps = field_maps(self.task, pd.concat(outcome.patches)) if outcome.patches else None
         return outcome
 

@@ -12,6 +12,7 @@ from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
 from histozoo.api.records import NETWORK_SETTINGS, UNDISCLOSED, Backbone
 from histozoo.data.files import digest
+from histozoo.data.stored.features import Features
 from histozoo.engine import hardware
 from histozoo.engine.blueprint import Blueprint, check_settings, draw_up
 from histozoo.engine.extract import Job
@@ -20,6 +21,7 @@ from histozoo.engine.store import Store
 from histozoo.engine.work import spread
 from histozoo.harness.chain import Chain
 from histozoo.harness.resolve import Resolved, Use
+from histozoo.harness.stored import NOTE, about_stored, features_of
 from histozoo.harness.viewer import Viewer
 from histozoo.training.saved import read_saved
 from histozoo.training.setup import Setup, choose_setup
@@ -39,6 +41,7 @@ class Source:
     about: dict[str, Any]
     """For result.json."""
     notes: Sequence[str] = ()
+    stored: Features | None = None
 
 
 class Sources:
@@ -48,6 +51,11 @@ class Sources:
         self._made: dict[str, Any] = {}
 
     def of(self, recipe: Resolved, needs_features: bool = False) -> list[Source]:
+        if any(use.record.stored for use in recipe.backbones):
+            found = ((use, features_of(use, self._scan)) for use in recipe.backbones)
+            return [
+                Source(own.identity, None, None, about_stored(use, own), [NOTE], own) for use, own in found
+            ]
         chain = [use.identity for use in recipe.transforms]
         needed = needs_features or recipe.needs("features")
         return [

@@ -54,6 +54,7 @@ class Forecaster:
 
         # Speed does not depend on the values, so one image's features stand in for all.
         blocks = [self._jobs[job].features[:1] for job in jobs]
+        blocks += [np.zeros((1, 1, own.stored.width), np.float32) for own in row.sources if own.stored]
         blocks = [np.broadcast_to(each, (len(task.samples.table), *each.shape[1:])) for each in blocks]
         folds = row.portion.folds
         try:

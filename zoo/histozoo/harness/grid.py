@@ -22,10 +22,11 @@ def grid(
     registry: Registry,
     has_patch_labels: bool | None = None,
     presets: Sequence[Recipe] = (),
+    is_part: bool = False,
 ) -> list[Recipe]:
     """A typed value wins over `options`, those over a suite's recipe, and that over the suite's options.
 
-    Until the data is read, `has_patch_labels` is None.
+    Until the data is read, `has_patch_labels` is None. `is_part`: other samples of the run may use an option.
     """
     pooling = [text for text in flags.get("strategy", []) if combines(text, registry)]
     alone = flags | {"strategy": [text for text in flags.get("strategy", []) if text not in pooling]}
@@ -53,7 +54,7 @@ def grid(
     if by_slide and has_patch_labels is False:
         varied = by_slide
     varied = [each for recipe in varied for each in (*recipe.members, recipe)]
-    _check_used(varied + (by_slide if has_patch_labels is None else []), options)
+    _check_used(varied + (by_slide if has_patch_labels is None else []), () if is_part else options)
     typed = {text for texts in flags.values() for text in texts}
     typed |= {
         text for each in (*recipes, *presets) for own in (each, *each.members) for text in own.parts.values()

@@ -152,7 +152,11 @@ def find_inputs(names: Sequence[str], tiling: Tiling, least: Least, out: Path) -
     if not names:
         raise InputError("Name at least one slide, folder or table.")
     found = {each.path: each for name in names for each in _expand(name, tiling, least, out)}
-    inputs = list(found.values())
+    return told_apart(list(found.values()))
+
+
+def told_apart(inputs: list[Input]) -> list[Input]:
+    """Each with the depth at which its name is its own."""
     while True:
         uses = Counter(each.stems()[each.depth].casefold() for each in inputs)
         clashing = [

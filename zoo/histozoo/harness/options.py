@@ -32,6 +32,8 @@ def is_random(transform: Transform) -> bool:
 
 
 def options_of(record: Record) -> dict[str, Option]:
+    if isinstance(record, Backbone) and record.stored:
+        return {}
     if isinstance(record, Backbone) and not record.function:
         fields = _backbone_fields()
         settings = {name: Option(fields[name].type, getattr(record, name)) for name in NETWORK_SETTINGS}

@@ -61,7 +61,7 @@ def write_pictures(row: Row, outcome: Outcome, explained: bytes | None, folder: 
     if explained:
         write_bytes(folder / FOLDER / EXPLAINED, explained)
     samples = row.task.samples
-    if outcome.patches and row.portion.is_whole:
+    if outcome.patches and row.portion.is_whole and not samples.stored:
         _write_mistakes(row, first_draw(pd.concat(outcome.patches)), folder / FOLDER)
     if outcome.maps or (samples.slides and not samples.are_fields and (outcome.patches or outcome.attention)):
         try:

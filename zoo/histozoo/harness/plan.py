@@ -87,7 +87,7 @@ class Row:
 def check_recipe(recipe: Resolved, samples: Samples) -> None:
     """Refuses a recipe whose needs the samples do not meet."""
     for backbone in recipe.backbones:
-        if not backbone.record.function:
+        if not (backbone.record.function or backbone.record.stored):
             with_settings(backbone)
     for use in replace(recipe, correctors=[]).stages:
         if missing := lacking(use.record, samples.table):

@@ -19,6 +19,7 @@ from histozoo.harness.patches import Pixels
 from histozoo.harness.pictures import explanations
 from histozoo.harness.plan import Row
 from histozoo.harness.predictions import judge, predictions_of
+from histozoo.harness.stored import read_stored
 
 log = logging.getLogger("histozoo")
 _AT_ONCE = 50_000  # patches
@@ -66,9 +67,10 @@ def read_inputs(row: Row) -> Inputs:
         own, shared = np.transpose([each.seconds.sum(axis=0) for each in stored])
         inputs.seconds["features"] = float(own.sum() + shared.max())  # a+b decodes once
         inputs.hardware = sorted({name for each in stored for name in each.hardware})
-    for use, each in zip(row.recipe.backbones, stored, strict=False):
-        inputs.features.append(each.values)
-        if not np.ptp(each.values[:, 0], axis=0).any():
+    blocks = [each.values for each in stored] or read_stored(row, inputs.seconds)
+    for use, values in zip(row.recipe.backbones, blocks, strict=False):
+        inputs.features.append(values)
+        if not np.ptp(values[:, 0], axis=0).any():
             inputs.notes.append(f"{use.record.name} is the same for every patch.")
     return inputs
 

@@ -41,6 +41,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     notes, asked = list(task.suite.record.notes), task.settings["split"]
     if task.settings["protocol"] != "default" and asked not in (None, task.suite.record.split):
         notes.append(f"Here --split {asked} replaces the protocol's own split.")
+    of_data, of_split = task.fingerprints(level := "slide" if outcome.slides else "patch")
     result: dict[str, Any] = {
         "row": row.id,
         "suite": task.suite.identity["name"]
@@ -53,12 +54,12 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         "draws": 1 + max(fold.draw for fold in portion.folds),
         "seed": task.seed,
         "precision": "+".join(row.precisions) or "fp32",
-        "level": "slide" if outcome.slides else "patch",
+        "level": level,
         "metric": task.suite.record.metric,
         "data": {
             "name": task.data_name,
             "synthetic": task.synthetic,
-            "fingerprint": task.fingerprint,
+            "fingerprint": of_data,
             "n_samples": len(samples.table),
             "classes": samples.classes,
             **({"scale": samples.ranks} if samples.ranks else {}),
@@ -70,7 +71,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         },
         "split": {
             "description": task.split.description,
-            "fingerprint": task.split.fingerprint,
+            "fingerprint": of_split,
             "groups": task.group_word,
             "notes": task.split.notes,
         },

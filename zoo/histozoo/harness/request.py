@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +28,7 @@ from histozoo.harness.resolve import Use, with_defaults
 from histozoo.harness.task import Task, public_copy, read_samples
 
 Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
-_CUTTING = ("mpp", "patch_px", "stride_px", "slide_mpp", "tissue")
+CUTTING = ("mpp", "patch_px", "stride_px", "slide_mpp", "tissue")
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Request:
     settings: dict[str, Any]
     """As the command line would take them."""
     out: Path
+    takes: Callable[[Recipe], bool] | None = None
+    """Which of the recipes are its own, where a run has several parts."""
 
     def __post_init__(self) -> None:
         """The settings keep no path for a fetched copy, so a row's command holds on any machine."""
@@ -60,7 +62,7 @@ class Request:
 
     @cached_property
     def tiling(self) -> Tiling:
-        given = {name: self.settings[name] for name in _CUTTING}
+        given = {name: self.settings[name] for name in CUTTING}
         outlines = tuple(listed(self.settings["outlines"])) or None
         return (self._defaults.tiling or Tiling()).changed(**given, outlines=outlines)
 
@@ -85,7 +87,7 @@ class Request:
             has_patch_labels,
             [each.recipe for each in self.presets],
         )
-        return grid(self._defaults, *own)
+        return list(filter(self.takes, grid(self._defaults, *own, is_part=bool(self.takes))))
 
     def preset_of(self, recipe: Recipe) -> str:
         """As far as the patch predictions go."""
@@ -103,10 +105,10 @@ class Request:
             task.samples, task.split, task.seed, fractions, counts, draws or own.draws, published
         )
 
-    def read(self, scratch: Path) -> Samples:
-        """`scratch` is where a phantom is drawn."""
+    def read(self, scratch: Path, stored: Path | None = None) -> Samples:
+        """`scratch` is where a phantom is drawn. `stored` has features, which then stand for the pixels."""
         data = self._or_phantom(self.data, self._defaults.phantom, scratch / "phantom")
-        how = replace(self._reading, group_from=self.settings["group_from"])
+        how = replace(self._reading, group_from=self.settings["group_from"], stored=stored)
         how = replace(how, slides_from=Kind.SMALL) if self._typed_cutting or how.marking.given else how
         data = public_copy(download, data) if (download := self._defaults.download) else data
         samples = read_samples(self.suite, data, how, listed(self.settings["order"]))
@@ -123,7 +125,7 @@ class Request:
 
     @property
     def _typed_cutting(self) -> set[str]:
-        return {name for name in _CUTTING if self.settings[name] is not None}
+        return {name for name in CUTTING if self.settings[name] is not None}
 
     @property
     def _reading(self) -> Reading:

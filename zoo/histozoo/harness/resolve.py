@@ -11,6 +11,7 @@ from histozoo.api.errors import InputError, some
 from histozoo.api.recipe import Recipe, Step, parse
 from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Record, Strategy, Transform
 from histozoo.data.files import file_digest
+from histozoo.data.stored.folder import HDF5, NO_PICKLES, holds_features
 from histozoo.harness.options import bind, options_of
 from histozoo.harness.registry import Entry, Registry
 
@@ -30,6 +31,8 @@ class Use(Generic[R]):
     @cached_property
     def identity(self) -> dict[str, Any]:
         """An option that names a file stands for the file's content. Defaults are part of the code."""
+        if vars(self.record).get("stored"):  # known by their content alone, so that they can be moved
+            return {"name": "stored features", "options": {}}
         defaults = options_of(self.record)
         files = {name: each.default for name, each in defaults.items() if isinstance(each.default, Path)}
         files = {} if isinstance(self.record, Backbone) else files  # weights are hashed with the network
@@ -107,7 +110,15 @@ def combines(strategy: str, registry: Registry) -> bool:
 def lacks_network(recipe: Recipe, registry: Registry) -> bool:
     records = (each.record for step in parse(recipe.backbone) for each in registry.named(Backbone, step.name))
     needs = _named(registry, Strategy, recipe.strategy).needs if recipe.strategy else ()
-    return "network" in needs and any(vars(record)["function"] for record in records)
+    stored = (stored_at(step.name, registry) for step in parse(recipe.backbone))
+    return "network" in needs and (any(vars(record)["function"] for record in records) or any(stored))
+
+
+def stored_at(name: str, registry: Registry) -> Path | None:
+    """Where the backbone's features lie, if it is a stored one."""
+    if entries := registry.named(Backbone, name):
+        return Path(path).expanduser() if (path := vars(entries[0].record)["stored"]) else None
+    return path if holds_features(path := Path(name).expanduser()) else None
 
 
 def _ensemble(recipe: Recipe, registry: Registry) -> Recipe:
@@ -159,7 +170,23 @@ def resolve(recipe: Recipe, registry: Registry) -> Resolved:
         raise InputError(
             f"{recipe} needs a network, not {some(plain)}. Name one with -b, or use --strategy frozen."
         )
+    _check_stored(resolved)
     return resolved
+
+
+def _check_stored(recipe: Resolved) -> None:
+    for name in (use.record.name for use in recipe.backbones if use.record.stored):
+        for use in recipe.transforms:
+            raise InputError(
+                f"The transform {use.record.name} needs pixels, and {name} has only stored features. "
+                "Use --transform none."
+            )
+        for stage in recipe.stages:
+            for need in (need for need in ("network", "pixels") if need in stage.record.needs):
+                raise InputError(
+                    f"The {stage.record.kind} {stage.record.name} needs the {need}, and {name} has only "
+                    "stored features. Use one that works on features."
+                )
 
 
 def find_one(registry: Registry, kind: type[R], text: str) -> Use[R]:
@@ -175,14 +202,22 @@ def _only_step(kind: type[Record], text: str) -> Step:
 def _use(registry: Registry, kind: type[R], step: Step) -> Use[R]:
     hint = ""
     if kind is Backbone and not registry.named(kind, step.name):
+        if stored := stored_at(step.name, registry):
+            record = cast(R, Backbone(step.name, stored=stored))
+            return Use(record, bind(record, step.options))
         source = step.name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+        if source.lower().endswith(HDF5):
+            raise InputError(f"{source}: no such file.")
         if Path(source).expanduser().is_dir() or _HUB_ID.fullmatch(source):
             record = cast(R, Backbone(source, source=source))
             return Use(record, bind(record, step.options))
         if Path(source).is_file():
-            raise InputError(f"{source} is a file. Pass its model's folder, or NAME:weights={source}.")
+            raise InputError(
+                f"{source} is a file. Pass its model's folder, or NAME:weights={source}."
+                + f" {NO_PICKLES}" * source.endswith(".pt")
+            )
         if re.search(r"[/\\]", source):
-            raise InputError(f"{source}: no such model folder.")
+            raise InputError(f"{source}: no such model folder, or folder of features.")
         hint = " Other models go by hub id (timm/convnext_tiny.fb_in22k) or by folder."
     entry = registry.find(kind, step.name, hint)
     return Use(cast(R, entry.record), bind(entry.record, step.options), entry)

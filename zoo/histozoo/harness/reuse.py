@@ -54,7 +54,7 @@ class Stored(Predictor):
 
     @cached_property
     def _parts(self) -> dict[Any, Any]:
-        table = read_predictions(self.home / PREDICTIONS["patch"])
+        table = read_predictions(self.home / PREDICTIONS[self._result["level"]])
         return dict(list(table.set_index("id").groupby(["fold", "draw", "split"])))
 
     def origin(self, row: Row) -> Origin:

@@ -14,9 +14,11 @@ from histozoo.api.recipe import Recipe
 from histozoo.api.records import Device, Precision, SplitRule
 from histozoo.api.tiling import TissueRule
 from histozoo.data.portions import Portion
+from histozoo.data.samples import Samples
 from histozoo.harness.arguments import Names, Numbers, Parts
 from histozoo.harness.asking import make_task, read_request
 from histozoo.harness.grid import baselines
+from histozoo.harness.parts import read_parts
 from histozoo.harness.pictures import write_previews
 from histozoo.harness.plan import Row
 from histozoo.harness.pretraining import PRETRAINING, plan_starts, resolve_with, with_starts
@@ -25,7 +27,7 @@ from histozoo.harness.request import Data, Request
 from histozoo.harness.rows import execute_rows, forecast_rows, plan_rows, report_failures
 from histozoo.harness.task import Task
 from histozoo.report.board import Board, Failure, read_board
-from histozoo.report.forecast import Forecast
+from histozoo.report.forecast import Cost, Forecast
 
 
 def run(
@@ -79,36 +81,45 @@ def run(
 
 def _execute(request: Request) -> Board:
     out, failures = request.out, list[Failure]()
-    write_previews(samples := request.read(out), out)
+    parts = [_plan(*part, failures) for part in read_parts(request, out)]
+    try:
+        for baseline, rows in parts:
+            execute_rows(baseline + rows, out, failures)
+    finally:
+        board = replace(read_board([out]), failures=failures)
+        if board.results:
+            board = board.write(out)
+    report_failures(failures, any(row.id in board.results for _, rows in parts for row in rows))
+    return board
+
+
+def _plan(request: Request, samples: Samples, failures: list[Failure]) -> tuple[list[Row], list[Row]]:
+    """The baselines, and the rows that were asked for."""
+    write_previews(samples, out := request.out)
     task, recipes = make_task(request, samples)
     portions = request.portions(task)
     starts = plan_starts(request, task, recipes, out, failures)
     execute_rows(_distinct(starts), out / PRETRAINING, failures)
     rows = plan_rows(task, *with_starts(recipes, starts, request, failures), portions, failures)
     rows = [replace(row, preset=request.preset_of(row.recipe.recipe)) for row in rows]
-    try:
-        execute_rows(_baselines(request, task, rows, portions, failures) + rows, out, failures)
-    finally:
-        board = replace(read_board([out]), failures=failures)
-        if board.results:
-            board = board.write(out)
-    report_failures(failures, any(row.id in board.results for row in rows))
-    return board
+    return _baselines(request, task, rows, portions, failures), rows
 
 
 def _forecast(request: Request) -> Forecast:
-    failures: list[Failure] = []
+    failures, facts, first, costs = list[Failure](), list[str](), list[Cost](), list[Cost]()
     with TemporaryDirectory() as folder:
-        task, recipes = make_task(request, request.read(scratch := Path(folder)))
-        starts = plan_starts(request, task, recipes, scratch, failures)
-        portions = request.portions(task)
-        rows = plan_rows(task, *with_starts(recipes, starts, request, None), portions, failures)
-        rows += _baselines(request, task, rows, portions, failures)
-        costs = forecast_rows(_distinct(starts), request.out / PRETRAINING, scratch, failures)
-        first = [f"The first {count(len(costs), 'row')} below: the in-domain start."] * bool(costs)
-        costs += forecast_rows(rows, request.out, scratch, failures)
-    report_failures(failures, bool(costs))
-    return Forecast(task.facts + first, costs, failures)
+        for part, samples in read_parts(request, scratch := Path(folder)):
+            task, recipes = make_task(part, samples)
+            starts = plan_starts(part, task, recipes, scratch, failures)
+            portions = part.portions(task)
+            rows = plan_rows(task, *with_starts(recipes, starts, part, None), portions, failures)
+            rows += _baselines(part, task, rows, portions, failures)
+            first += forecast_rows(_distinct(starts), request.out / PRETRAINING, scratch, failures)
+            costs += forecast_rows(rows, request.out, scratch, failures)
+            facts += [fact for fact in task.facts if fact not in facts]
+    facts += [f"The first {count(len(first), 'row')} below: the in-domain start."] * bool(first)
+    report_failures(failures, bool(first + costs))
+    return Forecast(facts, first + costs, failures)
 
 
 def _baselines(

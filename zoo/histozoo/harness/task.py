@@ -82,12 +82,25 @@ class Task:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of names, pixels and labels. The same wherever the data lies and however it was listed."""
+        """Of names, pixels and labels. The same wherever the data lies and however it was listed.
+
+        Stored features count towards their rows instead, so that those of two encoders can be compared.
+        """
         table = self.samples.table.drop(columns=["path", "split", "fold"], errors="ignore")
         scale = [self.samples.ranks] if self.samples.ranks else []
-        return digest(
-            [{name: table[name].tolist() for name in table}, self.scan.digests.tobytes().hex(), *scale]
-        )
+        pixels = "" if self.samples.stored else self.scan.digests.tobytes().hex()
+        return digest([{name: table[name].tolist() for name in table}, pixels, *scale])
+
+    def fingerprints(self, level: str) -> tuple[str, str]:
+        """Of the data and the split. By slide, it does not count how stored features were cut."""
+        if not (self.samples.stored and level == "slide"):
+            return self.fingerprint, self.split.fingerprint
+        slides = self.samples.table.drop_duplicates("slide").filter(["slide", "group", "site"])
+        data = [slides.to_dict("list"), self.samples.slide_labels, self.samples.ranks]
+        rows = slides.index.to_numpy()
+        return digest(data), replace(
+            self.split, sides=self.split.sides[rows], units=self.split.units[rows]
+        ).fingerprint
 
 
 def under_protocol(suite: Use[Suite], protocol: str) -> Use[Suite]:

@@ -31,11 +31,12 @@ def card(about: dict[str, Any]) -> str:
         "Data": f"{data['name']}{' (synthetic)' * data['synthetic']}: {', '.join(sizes)}",
         "Classes": ", ".join(f"{name} ({number:,})" for name, number in data["n_labelled"].items()),
         "Classes of slides": ", ".join(about["slide_classes"]),
-        "Input": _input(about["patches"]),
+        "Input": _input(about),
         "Fitted": f"{about['finished'][:10]}, seed {about['seed']}, histozoo {about['versions']['histozoo']}",
     }
     lines = [f"# Model {about['id']}", "", "For research. It is not validated for diagnosis.", ""]
-    lines += ["```sh", "histozoo predict THIS_FOLDER slides/ --out predictions", "```", ""]
+    inputs = "features/" if "stored" in about else "slides/"
+    lines += ["```sh", f"histozoo predict THIS_FOLDER {inputs} --out predictions", "```", ""]
     lines += [f"- **{name}:** {literal(text)}" for name, text in facts.items() if text]
     lines += ["", "## How good it is", "", literal(_worth(about["evaluation"])), "", "## Backbones", ""]
     lines += dict.fromkeys(f"- {literal(_backbone(each))}" for each in about["backbones"])
@@ -47,7 +48,11 @@ def card(about: dict[str, Any]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _input(patches: dict[str, Any]) -> str:
+def _input(about: dict[str, Any]) -> str:
+    if own := about.get("stored"):
+        unit, encoder = "slide" if own["kind"] == "vectors" else "patch", own["encoder"] or "the same encoder"
+        return f"HDF5 files with {own['width']:,} features a {unit}, from {encoder}"
+    patches = about["patches"]
     scale = f"{patches['mpp']:g} µm/px" if patches["mpp"] else "a scale that the data did not state"
     return f"RGB patches of about {patches['px']} px, at {scale}"
 

@@ -37,7 +37,7 @@ def overlap(result: Result, origins: Collection[str]) -> str:
         theirs = set(map(_source, backbone.get("pretraining", ())))
         if any(a.startswith(b) or b.startswith(a) for a in ours for b in theirs - {UNDISCLOSED}):
             return "seen"
-        is_plain = "weights" not in backbone  # a function, which has learnt nothing
+        is_plain = not backbone.keys() & {"weights", "stored"}  # a function, which has learnt nothing
         is_whole = bool(theirs) and UNDISCLOSED not in theirs
         is_declared = is_whole and (bool(ours) or all(map(_PHOTOGRAPHS.fullmatch, theirs)))
         verdicts.add(is_plain or is_declared or result["data"]["synthetic"])

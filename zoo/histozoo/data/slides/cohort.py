@@ -14,15 +14,17 @@ from histozoo.api.errors import InputError, count, some
 from histozoo.api.tiling import Tiling
 from histozoo.data.cells import locate, refuse
 from histozoo.data.slides.grid import Grid, lay_grid
-from histozoo.data.slides.lesions import choose_lesions, class_outside, covered
+from histozoo.data.slides.lesions import choose_lesions, class_outside, labels_of
 from histozoo.data.slides.outlines import Outline, read_outlines
 from histozoo.data.slides.pictures import Canvas, Tiled, preview
+from histozoo.data.slides.slide import Slide
 from histozoo.data.slides.tissue import find_tissue
 
 if TYPE_CHECKING:
     from histozoo.data.loading import Reading
 
 _LEAST_INSIDE = 0.8  # of the outlines' area
+NO_OUTLINES = "There are no outlines, so only aggregators that learn from slide labels can run."
 
 
 def tile_cohort(
@@ -49,7 +51,7 @@ def tile_cohort(
     )
     background = class_outside(labels, lesions) if any(paths) else None
     if not background:
-        notes.append("There are no outlines, so only aggregators that learn from slide labels can run.")
+        notes.append(NO_OUTLINES)
     slides = for_each(rows, lambda row: _tile(opened[row["id"]][0], lesions.get(row["id"]), tiling), each)
 
     if blank := [slide for slide in slides if not len(slides[slide].cells)]:
@@ -82,7 +84,7 @@ def joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
 def for_each(
     rows: dict[str, Any], work: Callable[[Any], Any], each: Callable[..., Any], kind: str = "slides"
 ) -> dict[str, Any]:
-    """Every slide that fails is named, not only the first."""
+    """Every slide that fails is named, not only the first. The errors of files name those themselves."""
 
     def attempt(row: Any) -> Any:
         try:
@@ -92,7 +94,9 @@ def for_each(
 
     found = dict(zip(rows, each(attempt, list(rows.values())), strict=True))
     if faults := [
-        f"{slide}: {str(own).rstrip('.')}." for slide, own in found.items() if isinstance(own, InputError)
+        f"{slide}: " * (kind != "files") + f"{str(own).rstrip('.')}."
+        for slide, own in found.items()
+        if isinstance(own, InputError)
     ]:
         listed = some(faults, 20, "\n  ")
         raise InputError(f"Cannot use {len(faults):,} of the {kind}. Mend or remove:\n  {listed}")
@@ -101,18 +105,20 @@ def for_each(
 
 def _open(row: dict[str, Any], tiling: Tiling) -> tuple[Grid, list[Outline]]:
     grid = lay_grid(row["path"], tiling, None if pd.isna(row.get("mpp")) else row["mpp"])
-    if not row["annotation"]:
-        return grid, []
-    outlines = read_outlines(row["annotation"], grid.slide.size, grid.slide.bounds)
-    left, top, width, height = grid.slide.bounds
+    return grid, outlines_on(grid.slide, row["annotation"]) if row["annotation"] else []
+
+
+def outlines_on(slide: Slide, path: str) -> list[Outline]:
+    outlines = read_outlines(path, slide.size, slide.bounds)
+    left, top, width, height = slide.bounds
     areas = np.array([each.area for each in outlines], object)
     inside = shapely.intersection(areas, shapely.box(left, top, left + width, top + height))
     if shapely.area(inside).sum() < _LEAST_INSIDE * shapely.area(areas).sum():
-        name = os.path.basename(row["annotation"])
+        name = os.path.basename(path)
         raise InputError(
             f"the outlines in {name} reach far outside it. Were they drawn on another slide or scale?"
         )
-    return grid, outlines
+    return outlines
 
 
 def _is_overruled(grid: Grid) -> bool:
@@ -127,11 +133,7 @@ def _tile(grid: Grid, lesion: Any, tiling: Tiling) -> Tiled:
 
 
 def _patches(row: dict[str, Any], slide: Tiled, background: str | None, tiling: Tiling) -> pd.DataFrame:
-    labels = np.full(len(slide.cells), background or "", dtype=object)
-    if slide.lesion is not None:
-        shares = covered(slide.lesion, slide.corners, slide.grid.extent)
-        labels[shares > 1e-9] = ""
-        labels[shares > tiling.cover + 1e-9] = row["label"]
+    labels = labels_of(slide.lesion, slide.corners, slide.grid.extent, row["label"], background or "", tiling)
     return patch_table(row | {"slide_label": row["label"]}, slide, labels)
 
 

@@ -9,6 +9,7 @@ import shapely
 
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError, some
+from histozoo.api.tiling import Tiling
 from histozoo.data.background import is_background
 from histozoo.data.slides.outlines import Outline
 
@@ -122,6 +123,18 @@ def class_outside(labels: Mapping[str, str], lesions: Mapping[str, Any]) -> str:
             "or list the names that mark lesions, as --outlines a,b."
         )
     return background
+
+
+def labels_of(
+    lesion: Any, corners: Array, extent: tuple[float, float], label: str, outside: str, tiling: Tiling
+) -> Array:
+    """The slide's label in its lesion, if it has one, and none at the lesion's edge."""
+    labels = np.full(len(corners), outside, dtype=object)
+    if lesion is not None:
+        shares = covered(lesion, corners, extent)
+        labels[shares > 1e-9] = ""
+        labels[shares > tiling.cover + 1e-9] = label
+    return labels
 
 
 def covered(lesion: Any, corners: Array, extent: tuple[float, float]) -> Array:

@@ -25,6 +25,10 @@ _BLANKS = [np.full((64, 64, 3), level, np.uint8) for level in (255, 0)]
 
 
 def of_backbone(use: Use[Backbone]) -> Clauses:
+    if use.record.stored:
+        raise InputError(
+            f"{use.record.name} is stored features, and has no code to check. A run checks its files."
+        )
     own = _Function(use) if use.record.function else _Network(use)
     clauses: Clauses = {"shape": own.shape, "finite": own.finite, "determinism": own.determinism}
     if isinstance(own, _Network):

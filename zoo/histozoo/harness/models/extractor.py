@@ -29,7 +29,7 @@ class Prepared(NamedTuple):
 @dataclass(eq=False)
 class Extractor:
     backbones: Sequence[Use[Backbone]]
-    """Empty where only the pixels are used."""
+    """Empty where only the pixels are used, or the features are stored."""
     transforms: Sequence[Use[Transform]]
     precision: str
     """That its networks were fitted in."""
@@ -81,7 +81,7 @@ class Batch:
     """Features, by view."""
 
     def __len__(self) -> int:
-        return len(self.prepared)
+        return len(self.prepared or self.known[0])
 
     @cached_property
     def table(self) -> pd.DataFrame:

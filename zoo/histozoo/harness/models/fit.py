@@ -27,6 +27,7 @@ from histozoo.harness.models.folder import ABOUT, read_about, read_model, write_
 from histozoo.harness.models.model import Model
 from histozoo.harness.models.results import arguments_of, choose_result
 from histozoo.harness.models.train import check_savable, train
+from histozoo.harness.parts import read_parts
 from histozoo.harness.plan import Row
 from histozoo.harness.pretraining import PRETRAINING, plan_starts, with_starts
 from histozoo.harness.registry import Registry, load_plugins
@@ -108,12 +109,15 @@ def _from_result(result: Result, data: Data, flags: dict[str, Any]) -> dict[str,
 def _is_alike(result: Result, row: Row) -> bool:
     """Whether the result's scores speak of this recipe on this data."""
     is_same = all(result["recipe"][part] == row.recipe.recipe.parts[part] for part in PARTS)
-    return is_same and result["data"]["fingerprint"] == row.task.fingerprint
+    stored = [source.about.get("stored") for own in row.members or [row] for source in own.sources]
+    is_same &= [each.get("stored") for each in result["backbones"]] == stored
+    return is_same and result["data"]["fingerprint"] == row.task.fingerprints(result["level"])[0]
 
 
 def _plan(request: Request) -> Row:
     failures: list[Failure] = []
-    task, recipes = make_task(request, request.read(request.out), _undivided)
+    parts = [make_task(*part, _undivided) for part in read_parts(request, request.out)]
+    task, recipes = parts[0][0], [recipe for _, own in parts for recipe in own]
     wholes = [each for each in recipes if not any(each in other.members for other in recipes)]
     if wholes[1:]:
         listed = some(wholes, 12, "\n  ")

@@ -20,6 +20,7 @@ from histozoo.data.files import digest
 from histozoo.data.images import SUFFIXES
 from histozoo.data.positions import with_positions
 from histozoo.data.slides.kinds import Kind, kind_of
+from histozoo.data.stored.folder import HDF5
 from histozoo.harness.inputs import Input, Listing, find_inputs, listing_of
 
 _LEAST_PATCHES = 4  # that a picture must have room for, to be cut and not taken as one
@@ -34,6 +35,10 @@ class Cutter:
 
     def find(self, names: Sequence[str], out: Path) -> list[Input]:
         """Loose patches go together."""
+        for name in (name for name in names if name.lower().endswith(HDF5)):
+            raise InputError(
+                f"{name} is an HDF5 file, and this model takes pixels. For features, fit one on such files."
+            )
         loose = [name for name in names if name.lower().endswith(SUFFIXES) and self._is_patch(name)]
         others = list(filterfalse(set(loose).__contains__, names))
         found = find_inputs(others, Tiling(), self._least, out) if others or not loose else []

@@ -108,4 +108,6 @@ class Model:
             slides = score_slides(
                 last.made, last.use.record.name, patches, last.classes, self.about["backgrounds"]
             )
+        elif self.about.get("stored", {}).get("kind") == "vectors":
+            slides = patches
         return Scored(patches, uncorrected, slides, notes)

@@ -27,6 +27,7 @@ from histozoo.harness.models.folder import read_model
 from histozoo.harness.models.inputs import Cutter, list_patches
 from histozoo.harness.models.model import Judged, Model, Scored
 from histozoo.harness.models.output import Outcome, Predicted
+from histozoo.harness.models.stored import Files, judge_stored
 from histozoo.harness.predictions import by_slide, lacking
 from histozoo.harness.registry import Plugins, load_plugins
 from histozoo.harness.slides import attention_of
@@ -65,7 +66,8 @@ def predict(
     arguments.check_out(out := Path(out).expanduser())
     loaded, answers = read_model(folder := Path(model).expanduser(), load_plugins(plugin))
     output.check_unused(out, loaded.about["id"])
-    cutter = Cutter(loaded.about["patches"], {name: own for name, own in flags.items() if own is not None})
+    typed, stored = {name: own for name, own in flags.items() if own is not None}, loaded.about.get("stored")
+    cutter = Files(stored, typed) if stored else Cutter(loaded.about["patches"], typed)
     found = cutter.find(arguments.texts(inputs), out)
     with (
         ThreadPoolExecutor(hardware.cores()) as pool,
@@ -93,7 +95,7 @@ def predict(
 @dataclass
 class _Job:
     model: Model
-    cutter: Cutter
+    cutter: Cutter | Files
     out: Path
     pool: Executor
     """Runs the networks."""
@@ -113,7 +115,8 @@ class _Job:
         key = digest([given.name, given.id, given.stamp, vars(given.tiling), given.mpp, rows, precisions])
         if earlier.get("key") == key and output.file_of(base, "patch").exists():
             return Outcome(given.name, "already done", earlier["n_patches"], earlier["note"], base.name)
-        listing, table = list_patches(given, self.readers.map)
+        files = self.cutter if isinstance(self.cutter, Files) else None
+        listing, table = files.list_patches(given) if files else list_patches(given, self.readers.map)
         if not listing.count:
             return Outcome(given.name, "no tissue")
         if (
@@ -136,6 +139,8 @@ class _Job:
         self, name: str, listing: Listing, table: pd.DataFrame
     ) -> tuple[Array, list[Judged], Array | None, list[str]]:
         """The patches that could be decoded, what each member makes of them, their features, and notes."""
+        if isinstance(self.cutter, Files):
+            return judge_stored(self.model, listing, table, self.pool)
         model, extractors = self.model, self.model.extractors
         of_slide = np.full((listing.count, len(extractors)), None)
         for slide, rows in by_slide(table).items():

@@ -26,6 +26,8 @@ def images_for(patch_px: int) -> Array:
 
 
 def batch_of(extractor: Extractor, images: Sequence[Image] | Array, pool: Executor) -> Batch:
+    if isinstance(images, np.ndarray) and images.ndim == 2:  # for a model of stored features
+        return Batch(extractor, (), pool, _table, {0: images})
     return Batch(extractor, list(map(extractor.prepare, images)), pool, _table)
 
 
@@ -37,7 +39,10 @@ def _table() -> pd.DataFrame:
 
 def ask(model: Model, pool: Executor) -> dict[str, Any]:
     """Of a model whose extractors have started."""
-    images = images_for(model.about["patches"]["px"])
+    if stored := model.about.get("stored"):
+        images: Array = np.random.default_rng(0).standard_normal((_COUNT, stored["width"]), np.float32)
+    else:
+        images = images_for(model.about["patches"]["px"])
     batches = {own: batch_of(own, images, pool) for own in model.extractors}
     judged = model.judge(batches)
     features = batches[model.later].features() if model.later else None

@@ -20,6 +20,7 @@ from histozoo.harness.cell import Cell
 from histozoo.harness.models import probe
 from histozoo.harness.models.extractor import Extractor
 from histozoo.harness.models.model import Linear, Member, Model, Stage
+from histozoo.harness.models.stored import describe_stored
 from histozoo.harness.plan import Row
 from histozoo.harness.predictor import Predictor, read_inputs
 from histozoo.harness.record import LIBRARIES
@@ -46,18 +47,19 @@ def train(row: Row, work: Path, registry: Registry, pool: Executor) -> Model:
     """Its extractors come started."""
     task, recipe, rows = row.task, row.recipe, list(row.members or [row])
     (fold,), device, precision = row.portion.folds, task.settings["device"], task.settings["precision"]
+    stored = describe_stored(task.samples)
     extract(list(dict.fromkeys(each.job for own in rows for each in own.sources if each.job)), task.scan)
     predictors = [Predictor(own, work / own.id, cache(partial(read_inputs, own))) for own in rows]
     whole = Ensemble(row, work / row.id, predictors) if row.members else predictors[0]
     cell = Cell(row, work / row.id, whole)
     fitted = cell.run_fold(fold)
-    about = _about(row, cell, predictors)
+    about = _about(row, cell, predictors) | stored
 
     extractors: dict[str, Extractor] = {}
 
     def extractor(own: Row) -> Extractor:
         if own.inputs not in extractors:
-            backbones = own.recipe.backbones if own.recipe.needs("features") else []
+            backbones = own.recipe.backbones if own.recipe.needs("features") and not stored else []
             extractors[own.inputs] = Extractor(backbones, own.recipe.transforms, precision)
             extractors[own.inputs].start(device, precision, pool)
         return extractors[own.inputs]
