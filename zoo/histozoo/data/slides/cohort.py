@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from histozoo.data.loading import Reading
 
 _LEAST_INSIDE = 0.8  # of the outlines' area
-NO_OUTLINES = "There are no outlines, so only aggregators that learn from slide labels can run."
 
 
 def tile_cohort(
@@ -51,7 +50,7 @@ def tile_cohort(
     )
     background = class_outside(labels, lesions) if any(paths) else None
     if not background:
-        notes.append(NO_OUTLINES)
+        notes.append("There are no outlines, so only aggregators that learn from slide labels can run.")
     slides = for_each(rows, lambda row: _tile(opened[row["id"]][0], lesions.get(row["id"]), tiling), each)
 
     if blank := [slide for slide in slides if not len(slides[slide].cells)]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError, some
-from histozoo.data.slides.cohort import NO_OUTLINES, annotation_paths, for_each, outlines_on
+from histozoo.data.slides.cohort import annotation_paths, for_each, outlines_on
 from histozoo.data.slides.lesions import choose_lesions, class_outside, labels_of
 from histozoo.data.slides.outlines import Outline
 from histozoo.data.slides.slide import open_slide, stamp
@@ -30,7 +30,6 @@ def label_patches(
 ) -> tuple[Array, str | None]:
     """With the class of tissue outside the outlines. Each slide has a file, and a part with its patches."""
     if not any(paths := annotation_paths(slides, root)):
-        notes.append(NO_OUTLINES)
         return np.full(sum(map(len, parts)), "", dtype=object), None
     listed = zip(slides.assign(annotation=paths).to_dict("records"), files, parts, strict=True)
     rows = {row["id"]: row | {"file": file, "corners": part.filter(["x", "y"])} for row, file, part in listed}
