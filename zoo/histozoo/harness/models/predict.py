@@ -41,6 +41,7 @@ def predict(
     inputs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     plugin: Plugins = (),
+    trust_remote_code: bool = False,
     mpp: float | Literal["native"] | None = None,
     patch_px: int | None = None,
     stride_px: int | None = None,
@@ -64,7 +65,7 @@ def predict(
     }
     Tiling().changed(**flags)
     arguments.check_out(out := Path(out).expanduser())
-    loaded, answers = read_model(folder := Path(model).expanduser(), load_plugins(plugin))
+    loaded, answers = read_model(folder := Path(model).expanduser(), load_plugins(plugin), trust_remote_code)
     output.check_unused(out, loaded.about["id"])
     typed, stored = {name: own for name, own in flags.items() if own is not None}, loaded.about.get("stored")
     cutter = Files(stored, typed) if stored else Cutter(loaded.about["patches"], typed)
