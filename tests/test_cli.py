@@ -71,10 +71,10 @@ def test_weights_that_cannot_be_had_are_an_error(hub, table):
     assert pd.read_csv("histozoo-results/leaderboard.csv")["backbone"].tolist() == ["colour"]
 
 
-def test_openvinos_telemetry_is_off_before_it_is_imported():
+def test_the_telemetry_of_openvino_and_nncf_is_off_before_they_are_imported():
     script = """import sys
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and sys.exit(event))
-import histozoo.engine.with_openvino, openvino_telemetry
+import histozoo.engine.with_openvino, nncf, openvino_telemetry
 print(openvino_telemetry.Telemetry.opted_out_by_env())"""
     assert python("-c", script, CI="", OPENVINO_TELEMETRY_OPTOUT="").stdout.split() == ["True"]
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Pooling = Literal["default", "mean", "max", "cls", "cls-mean"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 SplitRule = Literal["auto", "random"]
 AucTest = Literal["delong", "hanley-mcneil", "bootstrap"]

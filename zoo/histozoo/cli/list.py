@@ -8,8 +8,8 @@ from histozoo.cli.shared import plugin_option
 from histozoo.harness.options import REQUIRED, options_of
 from histozoo.harness.registry import Entry, load_plugins
 
-_FACTS = ("source", "revision", "licence", "pretraining", "needs", "adds", "recipe")
-_FACTS += ("width", "gated", "remote_code", "architecture", "timm_args", "model_type")
+_FACTS = {"source", "revision", "licence", "pretraining", "needs", "adds", "recipe"}
+_FACTS |= {"width", "gated", "remote_code", "architecture", "timm_args", "model_type", "stored"}
 _TRIED = {True: "run with its real weights", False: "not yet run with its real weights"}
 
 
@@ -41,7 +41,9 @@ def list_plugins(kind: str | None, as_json: bool, **more: Any) -> None:
             ):
                 click.secho(f"  {'':<{width}}  options: {options}", dim=True)
         if each == "backbones":
-            click.echo("  Also any timm or transformers vision model, by hub id or folder.")
+            click.echo(
+                "  Also any timm or transformers vision model, by hub id or folder, and HDF5 features."
+            )
             click.secho(f"  Every network takes: {', '.join(NETWORK_SETTINGS)}", dim=True)
             click.secho(f"  A model's own code runs only with {TRUST}=true.", dim=True)
     if registry.problems:
@@ -57,7 +59,7 @@ def _remarks(plugin: dict[str, Any]) -> str:
         "remote_code" in plugin and "model_type" not in plugin and f"needs {TRUST}=true",
         "weights_tried" in plugin and _TRIED[plugin["weights_tried"]],
     ]
-    return "; ".join(filter(None, remarks))
+    return "; ".join(str(each) for each in remarks if each)
 
 
 def _describe(entry: Entry) -> dict[str, Any]:

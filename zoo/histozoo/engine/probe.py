@@ -9,9 +9,9 @@ from histozoo.data.images import resize
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
 
 
-def probe_images(count: int = 8, size_px: int = 128) -> list[Image]:
+def probe_images(count: int = 8, size_px: int = 128, seed: int = 0) -> list[Image]:
     """Stain-coloured textures, from fine to coarse and from pale to dark."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     images = []
     for grain in np.geomspace(8, 64, count).astype(int):
         noise = resize(rng.integers(256, size=(grain, grain, 3), dtype=np.uint8), size_px, "bicubic") / 255

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,9 +26,12 @@ from histozoo.engine.probe import probe_images, straying
 log = logging.getLogger("histozoo")
 Runner = Callable[[Sequence[Image], Executor], Array]
 
-# Limits on `straying`, for a converted graph in fp32 and for 16 bits under --precision auto.
+# Limits on `straying`: for a converted graph in fp32, for 16 bits under --precision auto, and for int8.
 MAX_STRAYING_FP32 = 0.002
 MAX_STRAYING_16 = 0.1
+MAX_STRAYING_8 = 0.5
+_INT8_VERSION = 1  # raise it when the same graph would be quantised otherwise
+_CALIBRATION_IMAGES = 16
 _LARGE_BYTES = 1 << 28
 
 
@@ -54,6 +57,14 @@ class Runtime:
     folder: Path
     checked: Checked
     precision: str
+    exact: "Runtime | None" = None
+    """In fp32, for one in int8."""
+
+    @property
+    def identity(self) -> list[str]:
+        """Two quantisations of one graph can differ, so their features never mix."""
+        graph = [digest(self.checked.files.get("graph.bin"))] if self.exact else []
+        return [self.checked.runtime, self.precision, *graph]
 
     def open(self) -> Runner:
         if self.checked.runtime == "openvino":
@@ -66,11 +77,13 @@ class Runtime:
 
 def prepare(blueprint: Blueprint, device: str, precision: str) -> Runtime:
     """Imports torch only the first time that this network meets this machine."""
+    if precision == "int8":
+        return _in_int8(blueprint, device)
     if device == "auto" and not hardware.gpu_hint():
         device = "cpu"
     machine = [hardware.cpu(), device, device != "cpu" and hardware.gpu_hint()]
     folder = cache.use("graphs", digest([blueprint.key, machine, hardware.versions(["openvino", "torch"])]))
-    checked = _recall(folder) or _check_into(folder, blueprint, device)
+    checked = _recall(folder) or _check_into(folder, partial(_check, blueprint, device))
 
     strays = checked.straying
     hardware.check_native(precision, strays)
@@ -79,6 +92,45 @@ def prepare(blueprint: Blueprint, device: str, precision: str) -> Runtime:
     elif strays[precision] is None:
         raise InputError(f"{checked.name} gives no finite features in {precision}. Use --precision auto.")
     return Runtime(blueprint, folder, checked, precision)
+
+
+def _in_int8(blueprint: Blueprint, device: str) -> Runtime:
+    if device not in ("auto", "cpu"):
+        raise InputError(f"int8 runs on the CPU only, not on {device}.")
+    exact = prepare(blueprint, "cpu", "fp32")
+    if why := exact.checked.fallback:
+        raise InputError(f"{blueprint.record.name} cannot run in int8, which needs OpenVINO ({why}).")
+    folder = cache.use("graphs", digest([exact.folder.name, _INT8_VERSION, hardware.version("nncf")]))
+    checked = _recall(folder) or _check_into(folder, partial(_check_int8, exact))
+    refuse_if_astray(blueprint.record.name, checked.straying["int8"], "synthetic images")
+    return Runtime(blueprint, folder, checked, "int8", exact)
+
+
+def straying_from_exact(runtime: Runtime, images: Sequence[Image], pool: Executor) -> float | None:
+    assert runtime.exact
+    return straying(runtime.open()(images, pool), runtime.exact.open()(images, pool))
+
+
+def refuse_if_astray(name: str, by: float | None, where: str) -> None:
+    if by is None or by > MAX_STRAYING_8:
+        how = "gives no finite features" if by is None else f"strays {by:.0%} from fp32"
+        raise InputError(
+            f"{name} in int8 {how} on {where}, and the limit is {MAX_STRAYING_8:.0%}. Use --precision auto."
+        )
+
+
+def _check_int8(exact: Runtime, folder: Path, pool: Executor) -> Checked:
+    from histozoo.engine import quantise, with_openvino
+
+    if not with_openvino.has_int8():
+        raise InputError("This processor has no native int8. Use --precision auto.")
+    log.info("Quantising %s (once).", exact.blueprint.record.name)
+    began, own = time.perf_counter(), exact.checked
+    images = list(map(_resizer(own.preprocessing), probe_images(_CALIBRATION_IMAGES, seed=1)))
+    quantise.quantise(exact.folder, folder, images)
+    by = straying_from_exact(Runtime(exact.blueprint, folder, own, "int8", exact), probe_images(), pool)
+    seconds = own.setup_seconds + time.perf_counter() - began
+    return replace(own, name=f"{own.name} int8", straying={"int8": by}, setup_seconds=seconds)
 
 
 def _recall(folder: Path) -> Checked | None:
@@ -92,25 +144,27 @@ def _recall(folder: Path) -> Checked | None:
     return None
 
 
-def _check_into(folder: Path, blueprint: Blueprint, device: str) -> Checked:
-    log.info("Preparing %s for this machine (once).", blueprint.record.name)
+def _check_into(folder: Path, check: Callable[[Path, Executor], Checked]) -> Checked:
     scratch = scratch_name(folder)
     scratch.mkdir(parents=True)
     try:
         with ThreadPoolExecutor(hardware.cores()) as pool:
-            checked = _check(blueprint, device, scratch, pool)
+            checked = check(scratch, pool)
+        checked = replace(checked, files={file.name: file_digest(file) for file in scratch.iterdir()})
         write_json(scratch / cache.ABOUT, asdict(checked))
         try:
             scratch.rename(folder)
         except OSError:
-            if not folder.exists():  # otherwise another run got there first
+            if not (first := _recall(folder)):
                 raise
+            return first  # of another run, whose graph is the one that will be used
         return checked
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> Checked:
+    log.info("Preparing %s for this machine (once).", blueprint.record.name)
     began = time.perf_counter()
     from histozoo.engine import with_torch
     from histozoo.engine.networks import build
@@ -160,13 +214,15 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
             raise InputError(f"{blueprint.record.name} gives other features each time it sees an image.")
 
     gpu = with_torch.gpu_name(device) if device != "cpu" else None
-    files = {file.name: file_digest(file) for file in folder.iterdir()}
     seconds = time.perf_counter() - began
-    return Checked(blueprint.record.name, runtime, gpu, fallback, preprocessing, strays, seconds, files)
+    return Checked(blueprint.record.name, runtime, gpu, fallback, preprocessing, strays, seconds, {})
 
 
 def _openvino_runner(folder: Path, preprocessing: dict[str, Any], precision: str) -> Runner:
     from histozoo.engine.with_openvino import OpenVinoRunner
 
-    fit = partial(resize, size_px=preprocessing["size_px"], interpolation=preprocessing["interpolation"])
-    return OpenVinoRunner(folder, precision, fit)
+    return OpenVinoRunner(folder, precision, _resizer(preprocessing))
+
+
+def _resizer(preprocessing: dict[str, Any]) -> Callable[[Image], Image]:
+    return partial(resize, size_px=preprocessing["size_px"], interpolation=preprocessing["interpolation"])

@@ -16,7 +16,7 @@ from histozoo.api.contracts import Array, Image
 from histozoo.engine import hardware
 
 GRAPH = "graph.xml"
-_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
+_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}  # int8 is in the graph itself
 # A batch of few pixels keeps the activations in the processor's cache, and one of several small images
 # reads the weights less often. A fixed one keeps a feature independent of how many images came with it.
 _BATCH_PIXELS, _BATCHES = 2 * 224**2, (2, 16)
@@ -31,6 +31,13 @@ def native_precisions() -> list[str]:
     """The 16-bit types that this processor computes in, best first."""
     native = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     return [name for name in ("bf16", "fp16") if name.upper() in native]
+
+
+def has_int8() -> bool:
+    """Without VNNI, x86 sums 8-bit products in 16 bits, which overflow."""
+    flags = hardware.cpu()["flags"]
+    native = "INT8" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return native and ("vnni" in flags or "sse2" not in flags)
 
 
 def export(encoder: Any, folder: Path) -> None:

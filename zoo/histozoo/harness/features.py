@@ -1,7 +1,7 @@
 """The backbones of a whole grid. Each is prepared once, however many recipes use it."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,10 +16,10 @@ from histozoo.data.stored.features import Features
 from histozoo.engine import hardware
 from histozoo.engine.blueprint import Blueprint, check_settings, draw_up
 from histozoo.engine.extract import Job
-from histozoo.engine.runtime import MAX_STRAYING_16, prepare
+from histozoo.engine.runtime import MAX_STRAYING_16, Runtime, prepare, refuse_if_astray, straying_from_exact
 from histozoo.engine.store import Store
 from histozoo.engine.work import spread
-from histozoo.harness.chain import Chain
+from histozoo.harness.chain import Chain, spaced
 from histozoo.harness.resolve import Resolved, Use
 from histozoo.harness.stored import NOTE, about_stored, features_of
 from histozoo.harness.viewer import Viewer
@@ -28,6 +28,8 @@ from histozoo.training.setup import Setup, choose_setup
 
 if TYPE_CHECKING:
     from histozoo.engine.scan import Scan
+
+_SAMPLED = 16
 
 
 @dataclass(frozen=True)
@@ -111,8 +113,10 @@ class Sources:
         if blueprint:
             runtime = prepare(blueprint, self._device, self._precision)
             checked, open_runner = runtime.checked, runtime.open
-            identity, machine = [identity, checked.runtime, runtime.precision], checked.gpu or machine
+            identity, machine = [identity, *runtime.identity], checked.gpu or machine
             straying = checked.straying[runtime.precision] or 0.0
+            if runtime.exact and self._scan:
+                straying = _straying_on_data(runtime, self._scan, views, [identity, chain])
             about |= {**checked.preprocessing, "runtime": checked.runtime, "precision": runtime.precision}
             about |= {"straying": straying, "setup_seconds": round(checked.setup_seconds, 2)}
             if checked.fallback:
@@ -140,6 +144,20 @@ def with_settings(use: Use[Backbone]) -> tuple[Backbone, dict[str, Any]]:
         record = replace(record, **{key: v for key, v in trained_with.items() if key not in use.options})
     check_settings(record)
     return record, {key: value for key, value in use.options.items() if key not in NETWORK_SETTINGS}
+
+
+def _straying_on_data(runtime: Runtime, scan: "Scan", views: Viewer | None, identity: Any) -> float:
+    """Tissue strays further than the synthetic images that calibrated the graph. It changes no feature."""
+    rows, name = spaced(len(scan.digests), _SAMPLED), runtime.blueprint.record.name
+    key = bytes.fromhex(digest(scan.digests[rows].tobytes().hex()))
+    if key not in (store := Store(["straying", identity], f"agreement of {name}", "")):
+        images = [views(at, scan.peek(at))[0] if views else scan.peek(at) for at in rows]
+        with ThreadPoolExecutor(hardware.cores()) as pool:
+            store.add([key], [np.array(straying_from_exact(runtime, images, pool), float)], (0, 0))
+        store.flush()
+    by = float(store.read([key]).values[0])
+    refuse_if_astray(name, None if np.isnan(by) else by, f"{len(rows)} of your images")
+    return by
 
 
 def _job(name: str, identity: Any, machine: str, views: Viewer | None, open_runner: Any) -> Job:

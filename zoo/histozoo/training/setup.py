@@ -16,6 +16,7 @@ class Setup:
 
 
 def choose_setup(device: str, precision: str) -> Setup:
+    precision = precision.replace("int8", "auto")  # that is for frozen networks
     gpu, native = None, ["bf16"] if hardware.cpu_has_bf16() else []
     if device == "cpu" or (device == "auto" and not hardware.gpu_hint()):
         device = "cpu"

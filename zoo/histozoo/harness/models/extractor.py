@@ -26,6 +26,14 @@ class Prepared(NamedTuple):
     first_view: Image
 
 
+def check_precision(precision: str) -> None:
+    if precision == "int8":
+        raise InputError(
+            "A saved model cannot use int8: each machine quantises a little differently, and a head holds "
+            "only for the features that it learnt from. Use --precision auto."
+        )
+
+
 @dataclass(eq=False)
 class Extractor:
     backbones: Sequence[Use[Backbone]]

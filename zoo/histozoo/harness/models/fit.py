@@ -23,6 +23,7 @@ from histozoo.engine import hardware
 from histozoo.harness import arguments
 from histozoo.harness.asking import make_task, read_request
 from histozoo.harness.models import probe
+from histozoo.harness.models.extractor import check_precision
 from histozoo.harness.models.folder import ABOUT, read_about, read_model, write_model
 from histozoo.harness.models.model import Model
 from histozoo.harness.models.results import arguments_of, choose_result
@@ -85,6 +86,7 @@ def fit(
     request = replace(
         request, suite=replace(request.suite, record=replace(request.suite.record, baselines=()))
     )
+    check_precision(request.settings["precision"])
     row = _plan(request)
     if not (out / ABOUT).exists():
         with ThreadPoolExecutor(hardware.cores()) as pool:

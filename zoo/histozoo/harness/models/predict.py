@@ -22,7 +22,7 @@ from histozoo.engine.workers import Workers
 from histozoo.harness import arguments
 from histozoo.harness.inputs import Input, Listing, reason_for
 from histozoo.harness.models import output, probe
-from histozoo.harness.models.extractor import Batch, Prepared
+from histozoo.harness.models.extractor import Batch, Prepared, check_precision
 from histozoo.harness.models.folder import read_model
 from histozoo.harness.models.inputs import Cutter, list_patches
 from histozoo.harness.models.model import Judged, Model, Scored
@@ -56,6 +56,7 @@ def predict(
     An input that fails costs no other. If all do, it raises `InputError`.
     """
     arguments.check_choices(precision=(precision, Precision), device=(device, Device))
+    check_precision(precision)
     flags = {
         "mpp": mpp,
         "patch_px": patch_px,

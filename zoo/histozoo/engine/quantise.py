@@ -1,0 +1,100 @@
+"""An OpenVINO graph in 8 bits, through NNCF."""
+
+import io
+import logging
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from numpy.lib.stride_tricks import sliding_window_view
+
+from histozoo.api.contracts import Array, Image
+from histozoo.engine.with_openvino import GRAPH
+
+_LEVELS = 127
+_MOST_INPUTS = 1152  # of one filter. Larger ones are deep in a network, with too few places to learn from
+_PLACES = 24  # along a side of each map
+_SMOOTHING = 0.6  # NNCF's 0.95 more than doubled DINOv2's error on tissue
+
+
+def quantise(source: Path, target: Path, images: Sequence[Image]) -> None:
+    """Both are folders. The images have the graph's size."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF has it look for CUDA
+    import nncf
+    from nncf.quantization import advanced_parameters as advanced
+    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
+
+    nncf.set_log_level(logging.ERROR)
+    graph = ov.Core().read_model(source / GRAPH)
+    shape = list(graph.input().shape)
+    batches = list(np.resize(images, (-(-len(images) // shape[0]), *shape)))
+    attends = any(op.get_type_name() in ("ScaledDotProductAttention", "Softmax") for op in graph.get_ops())
+    if not attends:
+        _round_filters(graph, batches)
+    settings = advanced.AdvancedQuantizationParameters(
+        overflow_fix=advanced.OverflowFix.DISABLE,  # only processors without VNNI need it
+        activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
+        smooth_quant_alphas=advanced.AdvancedSmoothQuantParameters(matmul=_SMOOTHING),
+    )
+    with redirect_stdout(io.StringIO()):  # its progress bars have no switch
+        graph = nncf.quantize(
+            graph,
+            nncf.Dataset(batches),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(batches),
+            model_type=nncf.ModelType.TRANSFORMER if attends else None,
+            advanced_parameters=settings,
+        )
+    ov.save_model(graph, target / GRAPH, compress_to_fp16=False)
+
+
+def _round_filters(graph: Any, batches: Sequence[Array]) -> None:
+    """Puts them on the levels that NNCF will choose. Plain rounding was ResNet-50's main error."""
+    layers = [
+        op
+        for op in graph.get_ordered_ops()
+        if op.get_type_name() == "Convolution"
+        and op.input_value(1).get_node().get_type_name() == "Constant"
+        and len(shape := list(op.input(1).get_shape())) == 4
+        and np.prod(shape[1:]) <= _MOST_INPUTS
+    ]
+    if not layers:
+        return
+    tapped = ov.Model([op.input_value(0) for op in layers], graph.get_parameters())
+    compiled = ov.Core().compile_model(tapped, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    filters = [op.input_value(1).get_node().get_data() for op in layers]
+    moments: list[Any] = [0] * len(layers)
+    for batch in batches:
+        inputs = compiled(batch)
+        for at, own in enumerate(filters):
+            maps = inputs[at]
+            maps = np.pad(
+                maps, [(0, 0), (0, 0), *((0, n) for n in np.subtract(own.shape, maps.shape)[2:].clip(0))]
+            )
+            windows = sliding_window_view(maps, own.shape[2:], (2, 3))
+            step = max(1, windows.shape[2] // _PLACES)
+            rows = windows[:, :, ::step, ::step].transpose(0, 2, 3, 1, 4, 5).reshape(-1, own[0].size)
+            moments[at] += (rows := rows.astype(float)).T @ rows
+    for op, own, moment in zip(layers, filters, moments, strict=True):
+        rounded = round_together(own.reshape(len(own), -1), moment).reshape(own.shape).astype(own.dtype)
+        op.input(1).replace_source_output(ov.opset13.constant(rounded).output(0))
+
+
+def round_together(weights: Array, moment: Array) -> Array:
+    """Each row to whole steps of its largest weight over 127, so that later weights make up for errors.
+
+    `moment` is that of the inputs, X'X. Frantar et al., GPTQ, arXiv:2210.17323.
+    """
+    rounded, errors = weights.astype(float), np.zeros(weights.shape)
+    steps, largest = abs(rounded).max(axis=1).clip(1e-30) / _LEVELS, abs(rounded).argmax(axis=1)
+    damped = moment + np.eye(len(moment)) * (1e-4 * moment.diagonal().mean() + 1e-12)
+    upper = np.linalg.cholesky(np.linalg.inv(damped)).T
+    for at in range(len(moment)):
+        wanted = rounded[:, at] - errors[:, :at] @ upper[:at, at]
+        nearest = (wanted / steps).round().clip(-_LEVELS, _LEVELS) * steps
+        rounded[:, at] = np.where(largest == at, rounded[:, at], nearest)  # it sets the step
+        errors[:, at] = (wanted - rounded[:, at]) / upper[at, at]
+    return rounded
