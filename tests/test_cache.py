@@ -12,7 +12,7 @@ import histozoo
 from helpers import cohort, invoke, noisy, only_row, python, save, write_table
 from histozoo import InputError
 from histozoo.data import samples
-from histozoo.engine import scan
+from histozoo.engine import scan, store
 from histozoo.engine.store import Store
 
 # Counts its calls in a file. Each takes long enough for shards to be written before the kill.
@@ -106,6 +106,29 @@ def test_a_file_that_changes_during_the_run_poisons_nothing(root, monkeypatch):
     save(root / "x.png", noisy((9, 9, 9), 1))
     with pytest.raises(InputError, match="changed during the run"):
         scanned.reader(0)()
+
+
+def test_mapped_features_are_those_that_were_stored(monkeypatch):
+    values = np.random.default_rng(0).random((30, 2, 5), np.float32)
+    keys, own = [b"%016d" % at for at in range(30)], Store("mapped", "mapped", "")
+    for part in (slice(0, 1), slice(1, 12), slice(12, 30)):
+        own.add(keys[part], values[part], (0, 0))
+        own.flush()
+    monkeypatch.setattr(store, "_MOST_HELD_BYTES", 0)
+    mapped = own.read(keys[::-1], may_map=True).values
+    assert isinstance(mapped, store.Mapped) and mapped.shape == values.shape
+    for rows in ([3, 29, 3, 20, 0], []):
+        np.testing.assert_array_equal(mapped[np.array(rows, int), -1], values[::-1][rows, -1])
+
+
+def test_mapping_changes_no_prediction(table, monkeypatch):
+    def predictions(out):
+        flags = {"backbone": "lbp+colour", "transform": "flips", "baseline": False}
+        return only_row(histozoo.run("classify", table, out=out, **flags))[1]
+
+    held = predictions("held")
+    monkeypatch.setattr(store, "_MOST_HELD_BYTES", 0)
+    assert predictions("mapped").equals(held)
 
 
 def test_bad_files_are_named_before_any_feature_is_computed(toys, root, table):

@@ -253,7 +253,7 @@ def test_models_that_earlier_versions_saved_predict_as_they_did(folder):
     """Never regenerate these fixtures: they stand for what users have stored."""
     found = histozoo.predict(folder / "model", folder.parent / "slide.tif", **EXACT)
     for level, name in (("patch", "predictions.csv"), ("slide", "slide_predictions.csv")):
-        expected = pd.read_csv(folder / name).fillna("").sort_values("id", ignore_index=True)
+        expected = pd.read_csv(folder / name, keep_default_na=False).sort_values("id", ignore_index=True)
         pd.testing.assert_frame_equal(
-            found.to_pandas(level)[list(expected)].fillna(""), expected, atol=1e-3, check_dtype=False
+            found.to_pandas(level)[list(expected)], expected, atol=1e-3, check_dtype=False
         )

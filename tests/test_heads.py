@@ -9,9 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, recall_score
 from sklearn.model_selection import StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
+import histozoo
 from histozoo_plugins import heads
 from histozoo_plugins.heads import ecoc, kernel
 
@@ -173,3 +175,22 @@ def test_a_hierarchy_may_name_a_class_that_the_fold_lacks_but_not_one_that_the_d
         heads.cascade_svm("a/d").fit(X, y, class_names="ab", all_class_names="abc")
     with pytest.raises(ValueError, match="at most once"):
         heads.cascade_svm("a/b;b/c")
+
+
+def test_knn_in_cells_finds_nearly_the_neighbours_of_a_full_search(monkeypatch):
+    X, y = make_classification(4000, 24, n_informative=8, n_classes=3, random_state=0)
+    monkeypatch.setattr("histozoo_plugins.heads.nearest.MAX_EXACT_ROWS", 1000)
+    head = heads.knn(k=9, balanced=False).fit(X[:3500], y[:3500])
+    exact = make_pipeline(StandardScaler(), KNeighborsClassifier(9, weights="distance", metric="cosine"))
+    expected = exact.fit(X[:3500], y[:3500]).predict_proba(X[3500:])
+    assert "24 of 118 cells" in head.details_["approximation"]
+    assert np.isclose(head.predict_proba(X[3500:]), expected, atol=1e-3).all(axis=1).mean() > 0.5
+    assert (head.predict(X[3500:]) == expected.argmax(axis=1)).mean() > 0.95
+
+
+@pytest.mark.parametrize(("head", "module"), [("knn", "nearest"), ("rbf-svm", "kernel")])
+def test_the_board_says_when_a_head_is_approximated(head, module, table, monkeypatch):
+    monkeypatch.setattr(f"histozoo_plugins.heads.{module}.MAX_EXACT_ROWS", 10)
+    board = histozoo.run("classify", table, backbone="colour", head=head)
+    assert str(board).count("its head is an approximation") == 1
+    assert board.to_pandas()["accuracy"].tolist() == [1]

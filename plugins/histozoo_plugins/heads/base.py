@@ -21,6 +21,7 @@ Array = NDArray[Any]
 T = TypeVar("T")
 # A feature that hardly varies in training would swamp the rest when it does vary.
 _MAX_DEVIATIONS = 10
+_SCALED_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,9 @@ class Scaled(BaseEstimator):
 
     def fit(self, X: Array, y: Array, inner_folds: histozoo.InnerFolds = ()) -> Self:
         self.classes_, labels = np.unique(y, return_inverse=True)
-        scaler = StandardScaler().fit(X)
+        scaler = StandardScaler()
+        for start in range(0, len(X), _SCALED_AT_ONCE):  # it makes copies in float64
+            scaler.partial_fit(X[start : start + _SCALED_AT_ONCE])
         self.mean_, self.spread_ = scaler.mean_.astype(np.float32), scaler.scale_.astype(np.float32)
         # A class that a fold's fit never saw says nothing about the regularisation.
         folds = [(fit, check[np.isin(labels[check], labels[fit])]) for fit, check in inner_folds]

@@ -1,12 +1,14 @@
 """Rows of numbers under 16-byte keys, kept in shards that are written whole or not at all."""
 
 import os
+import struct
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
@@ -16,11 +18,34 @@ from histozoo.engine import cache
 
 FORMAT = 1
 _SHARD_BYTES = 64 << 20
+_MOST_HELD_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """Like an array, for `[rows, view]`. A shard is mapped only while it is read, so it holds no memory."""
+
+    shards: list[Callable[[], Array]]
+    places: Array
+    """(2, rows): the shard of each, and its row there."""
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: tuple[Array, int]) -> Array:
+        (shards, rows), view = self.places[:, key[0]], key[1]
+        found, order = np.empty((len(rows), *self.shape[2:]), self.dtype), shards.argsort(kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(shards[order])) + 1) if len(rows) else ():
+            found[own] = self.shards[shards[own[0]]]()[rows[own], view]
+        return found
 
 
 @dataclass(frozen=True)
 class Stored:
-    values: Array
+    values: Any
+    """An array, or `Mapped`."""
     seconds: Array
     """(rows, 2): what each cost when it was computed, in work of its own and in work that others share."""
     hardware: list[str]
@@ -70,26 +95,44 @@ class Store:
         _index(self._places, name, keys)
         self._flushed = time.monotonic()
 
-    def read(self, keys: Sequence[bytes]) -> Stored:
+    def read(self, keys: Sequence[bytes], may_map: bool = False) -> Stored:
+        """Every shard is read whole, also one to be mapped, so that its checksum is checked."""
         wanted: dict[str, list[tuple[int, int]]] = {}
         for position, key in enumerate(keys):
             shard, row = self._places[key]
             wanted.setdefault(shard, []).append((position, row))
         values, seconds, hardware = np.empty(0), np.empty((len(keys), 2)), set()
-        for shard, pairs in wanted.items():
+        maps, places = [], np.empty((2, len(keys)), int)
+        for at, (shard, pairs) in enumerate(wanted.items()):
             positions, rows = np.transpose(pairs)
             try:
                 with np.load(self._folder / shard) as arrays:
-                    block = arrays["values"][rows]
+                    block = arrays["values"]
                     seconds[positions] = arrays["seconds"][rows]
                     hardware.add(str(arrays["hardware"]))
             except BadZipFile:
                 (self._folder / shard).unlink(missing_ok=True)
                 raise OSError(f"{self._folder / shard} was damaged and is now removed. Run again.") from None
-            if not values.size:
-                values = np.empty((len(keys), *block.shape[1:]), block.dtype)
-            values[positions] = block
+            shape = (len(keys), *block.shape[1:])
+            if may_map and len(keys) * block[0].nbytes > _MOST_HELD_BYTES:
+                maps.append(_mapper(self._folder / shard, block))
+                places[0, positions], places[1, positions] = at, rows
+                continue
+            values = values if at else np.empty(shape, block.dtype)
+            values[positions] = block[rows]
+        if maps:
+            return Stored(Mapped(maps, places, shape, block.dtype), seconds, sorted(hardware))
         return Stored(values, seconds, sorted(hardware))
+
+
+def _mapper(shard: Path, values: Array) -> Callable[[], Array]:
+    """`savez` does not compress, so the values lie in one piece, at the end of their member."""
+    with ZipFile(shard) as archive, shard.open("rb") as file:
+        member = archive.getinfo("values.npy")
+        file.seek(member.header_offset + 26)  # where a ZIP header has the lengths of its last two fields
+        end = sum(struct.unpack("<HH", file.read(4))) + file.tell() + member.file_size
+    order = "F" if np.isfortran(values) else "C"
+    return partial(np.memmap, shard, values.dtype, "r", end - values.nbytes, values.shape, order)
 
 
 def _index(places: dict[bytes, tuple[str, int]], shard: str, keys: Iterable[bytes]) -> None:

@@ -30,8 +30,7 @@ class Fitter:
         self.row, self.task, self.folder = row, row.task, folder
         self.classes = row.task.trained
         self.labels = positions(row.task.samples.column("label"), self.classes)  # -1: not for training
-        joined = np.concatenate(features, axis=2) if features[1:] else next(iter(features), None)
-        self.patches = Subset(pixels, joined, np.arange(len(self.labels)))
+        self.patches = Subset(pixels, features, np.arange(len(self.labels)))
         self.notes: list[str] = []
         self.saved: Saved | None = None
         """What the last fit that was no inner one has learnt from, if it had the trainer."""
@@ -63,6 +62,8 @@ class Fitter:
             head = HeadChain(self.row.recipe.heads, self.classes, seed)
             head.fit(features, labels, folds, columns, names, ranks, sites=sites, groups=units)
             details.update(details_of("head", head))
+            if how := head.details_.get("approximation"):
+                notes.append(f"with so many patches, its head is an approximation ({how}).")
             return head
 
         folder, trainer = (

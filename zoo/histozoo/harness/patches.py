@@ -1,5 +1,6 @@
 """The samples as plugins see them: features and pixels, but no labels or folds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -44,8 +45,8 @@ class Pixels:
 @dataclass(frozen=True)
 class Subset:
     _pixels: Pixels
-    _features: Array | None
-    """(all samples, views, width)"""
+    _features: Sequence[Array]
+    """For each backbone, (all samples, views, width)."""
     _rows: Array
 
     def at(self, rows: Array) -> "Subset":
@@ -62,16 +63,17 @@ class Subset:
 
     @cached_property
     def n_views(self) -> int:
-        return self._pixels.n_views if self._features is None else self._features.shape[1]
+        return self._features[0].shape[1] if self._features else self._pixels.n_views
 
     @property
     def is_random(self) -> bool:
         return bool(self._pixels.views and self._pixels.views.chain.is_random)
 
     def features(self, view: int = 0) -> Array:
-        if self._features is None:
+        if not self._features:
             raise InputError("A plugin asked for features without 'features' in its record's needs.")
-        return self._features[self._rows, view]
+        blocks = [own[self._rows, view] for own in self._features]
+        return np.hstack(blocks) if blocks[1:] else blocks[0]
 
     def pixels(
         self, index: int, view: int = 0, rng: np.random.Generator | None = None, network: Any = None

@@ -63,14 +63,15 @@ def read_inputs(row: Row) -> Inputs:
     for job in jobs:
         if job.error:
             raise job.error
-    if stored := [job.store.read(job.keys(row.task.scan)) for job in jobs]:
+    if stored := [job.store.read(job.keys(row.task.scan), may_map=True) for job in jobs]:
         own, shared = np.transpose([each.seconds.sum(axis=0) for each in stored])
         inputs.seconds["features"] = float(own.sum() + shared.max())  # a+b decodes once
         inputs.hardware = sorted({name for each in stored for name in each.hardware})
     blocks = [each.values for each in stored] or read_stored(row, inputs.seconds)
     for use, values in zip(row.recipe.backbones, blocks, strict=False):
         inputs.features.append(values)
-        if not np.ptp(values[:, 0], axis=0).any():
+        first, parts = values[[0], 0], np.array_split(np.arange(len(values)), len(values) // 1024 + 1)
+        if all((values[rows, 0] == first).all() for rows in parts):
             inputs.notes.append(f"{use.record.name} is the same for every patch.")
     return inputs
 

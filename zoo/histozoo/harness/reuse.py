@@ -66,7 +66,7 @@ class Stored(Predictor):
     def held_out(self, fold: Fold) -> Predicted:
         classes, parts = self.row.task.trained, {}
         for split, rows in fold.held_out.items():
-            table = Subset(Pixels(self.row.task.samples, None), None, rows).table
+            table = Subset(Pixels(self.row.task.samples, None), (), rows).table
             try:
                 own = self._parts[fold.name, fold.draw, split].loc[table["id"]]
                 chances, predicted = (
