@@ -134,3 +134,7 @@ def test_the_docs_strategy_runs_and_follows_its_transforms(install, table, tiny_
     )
     assert not board.failures
     assert len({tuple(board.predictions(row)["p_a"]) for row in board.results}) == 3
+    assert histozoo.fit("classify", table, backbone=tiny_resnet, strategy="biases").about["classes"] == [
+        "a",
+        "b",
+    ]

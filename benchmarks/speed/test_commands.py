@@ -10,7 +10,7 @@ import histozoo
 from histozoo.engine.weights import find_model
 
 RUN = ("-m", "histozoo", "run", "classify")
-CONTENDERS = list(product(["auto", "fp32"], ["histozoo", "TIAToolbox"]))
+CONTENDERS = [*product(["auto", "fp32"], ["histozoo", "TIAToolbox"]), ("int8", "histozoo")]
 
 
 @pytest.fixture
@@ -24,9 +24,10 @@ def probe(data, process):
 @pytest.mark.parametrize(("precision", "who"), CONTENDERS)
 @pytest.mark.parametrize("turn", range(3))
 def test_probe(turn, precision, who, request, data, probe, forget, once, process, figure):
-    used = precision if precision == "fp32" else histozoo.leaderboard("warm").to_pandas()["precision"][0]
+    used = precision if precision != "auto" else histozoo.leaderboard("warm").to_pandas()["precision"][0]
     name = f"probe: {who} {used}"
     if who == "histozoo":
+        process(*probe, "--precision", precision, "--out", "warm")
         forget("features")
         once(name, process, *probe, "--precision", precision, name=name)
         figure(f"{name}, AUC", histozoo.leaderboard("histozoo-results").to_pandas()["auc"][0])

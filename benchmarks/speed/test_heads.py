@@ -24,6 +24,18 @@ def test_five_tuned_folds(head, data, once):
     once(f"heads: {head}, five folds", run, data, head)
 
 
+def test_a_grid_beside_its_forward_passes(data, forget, once, process, figure):
+    backbones = ("resnet18", "resnet50", "facebook/dinov2-small")
+    words = ("-m", "histozoo", "run", "classify", *(f"--backbone={name}" for name in backbones))
+    process(*words[:3], "demo", *words[4:], "--out", "warm")
+    forget("features")
+    words += ("--data", data / "kather2016.csv", "--fractions", "0.1,0.25,0.5,1")
+    once("grid: 36 rows", process, *words, "--head=logistic", "--head=linear-svm", "--head=knn", name="grid")
+    results = histozoo.leaderboard("histozoo-results").results.values()
+    passes = {each["recipe"]["backbone"]: each["seconds"]["features"] for each in results}
+    figure("grid: its three forward passes, s", sum(passes[name] for name in backbones))
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("who", ["histozoo", "scikit-learn"])
 def test_one_logistic_search(who, data, once, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import imagecodecs
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 from PIL import Image
@@ -78,15 +79,17 @@ def stored(name):
         return file.attrs[name] if name in file.attrs else len(file[name])
 
 
-@pytest.mark.parametrize("who", ["histozoo", "TIAToolbox"])
-@pytest.mark.parametrize("precision", ["auto", "fp32"])
+@pytest.mark.parametrize(
+    ("precision", "who"), [*product(["auto", "fp32"], ["histozoo", "TIAToolbox"]), ("int8", "histozoo")]
+)
 @pytest.mark.parametrize("turn", range(3))
 def test_beside_the_peer(
     turn, precision, who, slides, request, bare_network, benchmark, once, process, figure
 ):
-    used = precision if precision == "fp32" else bare_network(SOURCE)[1]
+    used = precision if precision != "auto" else bare_network(SOURCE)[1]
     name = f"slide: {who} {used}"
     if who == "histozoo":
+        histozoo.embed(slides["usual"], backbone="resnet18", mpp=8, precision=precision, out="warm")
         once(name, process, *EMBED, slides["usual"], "--precision", precision, name=name)
         n_patches = stored("coords")
     else:
@@ -121,6 +124,25 @@ def test_ten_times_the_tissue(turn, how, slides, bare_network, benchmark, once, 
     bare_rate, rate = 3000 / (bare + time_bare(1500)), stored("coords") / benchmark.stats["min"]
     figure(f"{name}, patches/s", rate)
     figure(f"{name}, share kept", rate / bare_rate)
+
+
+@pytest.mark.parametrize("turn", range(3))
+def test_predict_beside_embed(turn, data, slides, benchmark, process, figure):
+    """Eight classes, so that there are as many heat maps to draw."""
+    table = pd.read_csv(data / "kather2016.csv")[::10]
+    histozoo.fit("classify", table.assign(path=[data / each for each in table["path"]]), backbone="resnet18")
+    verbs = {"embed": EMBED, "predict": ("-m", "histozoo", "predict", "histozoo-model", *EMBED[5:])}
+
+    def in_turn():
+        seconds = {}
+        for verb in sorted(verbs, reverse=turn % 2):
+            began = time.perf_counter()
+            process(*verbs[verb], slides["tenfold"], name=f"tenfold slide: {verb}")
+            seconds[verb] = time.perf_counter() - began
+            figure(f"tenfold slide: {verb}, s", seconds[verb])
+        figure("tenfold slide: predict's share of embed's speed", seconds["embed"] / seconds["predict"])
+
+    benchmark.pedantic(in_turn, rounds=1)
 
 
 @pytest.mark.parametrize("kind", ["wide", "wide, one level"])

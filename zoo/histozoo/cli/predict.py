@@ -18,7 +18,7 @@ def predict(**arguments: Any) -> None:
     """Apply a saved model: a table of predictions, heat maps, and outlines for QuPath.
 
     An INPUT is a patch, a field or a slide, or a folder or table of those. They are cut as the model's own
-    data was, unless flags say otherwise.
+    data was, unless flags say otherwise. A model of stored features takes HDF5 files.
 
     \b
       histozoo predict model slides/ --out predictions

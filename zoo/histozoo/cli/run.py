@@ -35,7 +35,9 @@ def print_board(board: "Board") -> None:
     "--data", metavar="PATH", help="Patches or slides: class folders, or a table with path and label."
 )
 @click.option("--pretrain-data", metavar="PATH", help="Trains the start of recipes with init=in-domain.")
-@_part("-b", "--backbone", help="A registered name, a hub id or a model folder. a+b concatenates.")
+@_part(
+    "-b", "--backbone", help="A registered name, a hub id, or a folder of a model or of features. a+b joins."
+)
 @_part("--transform", help="Applied to the pixels before the backbone. a+b chains.")
 @_part("--strategy", help="How the backbone is used.")
 @_part("--head", help="The classifier on the features.")

@@ -50,8 +50,9 @@ def tiling_options(command: Any) -> Any:
 
 
 def hardware_options(command: Any) -> Any:
-    for flag, kind in (("--device", Device), ("--precision", Precision)):
-        command = click.option(flag, type=click.Choice(get_args(kind)), default="auto", show_default=True)(
-            command
-        )
+    for flag, kind, help in (
+        ("--device", Device, "auto takes a GPU where there is one."),
+        ("--precision", Precision, "auto takes 16 bits where they are native and agree with fp32."),
+    ):
+        command = click.option(flag, type=click.Choice(get_args(kind)), default="auto", help=help)(command)
     return command
