@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -45,7 +46,7 @@ def draw_cohort(folder: Path, seed: int = 5) -> Path:
             for (row, column), label in np.ndenumerate(_labels(tissues))
         ]
 
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(joblib.cpu_count()) as pool:
         lines = [line for own in pool.map(draw, range(len(_TRAIN + _TEST)), _TRAIN + _TEST) for line in own]
     table = folder / "synthetic.csv"
     table.write_text("\n".join(["path,x,y,label,split,group", *lines]) + "\n")

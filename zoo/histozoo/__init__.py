@@ -99,4 +99,5 @@ _LAZY |= {"check_plugin": "harness.authoring.contract", "new_plugin": "harness.a
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'histozoo' has no attribute {name!r}")
+    import_module("histozoo.engine.threads").limit_threads()  # every verb passes here
     return getattr(import_module(f"histozoo.{_LAZY[name]}"), name)

@@ -20,6 +20,7 @@ from histozoo.cli.list import list_plugins
 from histozoo.cli.plugin import plugin
 from histozoo.cli.predict import predict
 from histozoo.cli.run import run
+from histozoo.data.files import is_disk_full
 
 
 class _Commands(click.Group):
@@ -32,7 +33,8 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly on it
         except (InputError, OSError) as error:
-            click.echo(f"Error: {error}", err=True)
+            way_out = "\nMake room, then run the same command again to go on from here."
+            click.echo(f"Error: {error}{way_out * is_disk_full(error)}", err=True)
             ctx.exit(2)
         except KeyboardInterrupt:
             click.echo("\nStopped. Run the same command again to go on from here.", err=True)

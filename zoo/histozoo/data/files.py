@@ -28,6 +28,12 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
+    except Exception as error:
+        # A failed write names no file, and torch.save hides it behind an error of its own.
+        for cause in (error, error.__context__):
+            if isinstance(cause, OSError) and is_disk_full(cause):
+                raise OSError(cause.errno, cause.strerror, str(path)) from None
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

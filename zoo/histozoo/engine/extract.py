@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
@@ -49,11 +50,16 @@ class Job:
         return self.views.keys if self.views else scan.digests.tolist()
 
 
-def extract(jobs: Sequence[Job], scan: "Scan") -> None:
-    """A job that fails keeps its `error`, and the others go on."""
+def missing(job: Job, keys: Sequence[bytes]) -> set[int]:
+    """Of each key that its store lacks, the first sample."""
+    firsts = {key: at for at, key in reversed(list(enumerate(keys)))}
+    return {at for key, at in firsts.items() if key not in job.store}
+
+
+def extract(jobs: Sequence[Job], scan: "Scan", span: range | None = None) -> None:
+    """For all samples, or those in `span`. A job that fails keeps its `error`, and the others go on."""
     keys = {job: job.keys(scan) for job in jobs}
-    firsts = {job: {key: at for at, key in reversed(list(enumerate(keys[job])))} for job in jobs}
-    wanted = {job: {at for key, at in firsts.pop(job).items() if key not in job.store} for job in jobs}
+    wanted = {job: {at for at in missing(job, keys[job]) if span is None or at in span} for job in jobs}
     todo = sorted(set().union(*wanted.values()))
     runners: dict[Job, Runner] = {}
     writes: dict[Job, Future[None]] = {}
@@ -139,7 +145,8 @@ def _views(
     if not views:
         return {at: [image] for at, image in images.items()}, 0.0
     began = time.perf_counter()
-    made = dict(zip(images, spread(pool, lambda at: views(at, images[at]), list(images)), strict=True))
+    with threadpool_limits(1, "blas"):  # each core has its own images already
+        made = dict(zip(images, spread(pool, lambda at: views(at, images[at]), list(images)), strict=True))
     return made, (time.perf_counter() - began) / len(images)
 
 

@@ -1,11 +1,12 @@
 """What this machine has, found without importing torch."""
 
+import math
 import os
 import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -18,8 +19,29 @@ from histozoo.api.errors import InputError
 
 @cache
 def cores() -> int:
-    """Those that this process may use: affinity masks and cgroup quotas count."""
-    return joblib.cpu_count()
+    """Those that this process may use: affinity masks and cgroup quotas count, and what Slurm has granted."""
+    granted = whole_variable("SLURM_CPUS_PER_TASK") or whole_variable("SLURM_CPUS_ON_NODE")
+    return min(filter(None, [joblib.cpu_count(), granted, *quotas()]))
+
+
+def whole_variable(name: str) -> int:
+    """0 where it is unset, or no number."""
+    return int(text) if (text := os.environ.get(name, "")).isdecimal() else 0
+
+
+def quotas(root: Path = Path("/")) -> Iterator[int]:
+    """In cores, of this process's cgroup and those above it. joblib reads only the topmost."""
+    listing = root / "proc/self/cgroup"
+    groups = re.findall(r"^\d+:([^:]*):/(.*)$", listing.read_text() if listing.exists() else "", re.MULTILINE)
+    for controllers, group in groups:
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # version 1 or 2
+        for own in (Path(group), *Path(group).parents):
+            folder = root / "sys/fs/cgroup" / controllers / own
+            with suppress(OSError, ValueError):  # no quota reads "max", or -1
+                quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+                yield from [math.ceil(quota / period)] * (quota > 0)
 
 
 @cache
@@ -53,8 +75,17 @@ def gpu_hint() -> str:
     """Empty where there is surely no GPU; otherwise text that changes when the visible GPUs do."""
     if platform.system() == "Darwin" and platform.machine() == "arm64":
         return "apple"
-    names = _ask("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
-    return names and f"{names} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+    return (names := _gpu_names()) and f"{names} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+
+
+def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES would name them."""
+    every = ",".join(map(str, range(len(_gpu_names().splitlines()))))
+    return [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",") if name]
+
+
+def _gpu_names() -> str:
+    return _ask("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
 
 
 def feeds_a_gpu() -> bool:

@@ -15,6 +15,7 @@ from histozoo.api.errors import InputError
 from histozoo.api.recipe import Recipe
 from histozoo.api.records import Preset, Suite
 from histozoo.api.tiling import Tiling
+from histozoo.data.files import digest
 from histozoo.data.loading import Reading
 from histozoo.data.portions import Portion, make_portions
 from histozoo.data.samples import Samples
@@ -23,6 +24,7 @@ from histozoo.data.slides.marking import Marking
 from histozoo.harness.arguments import listed
 from histozoo.harness.fetch import fetched_copy
 from histozoo.harness.grid import grid, sets_options, with_options
+from histozoo.harness.phantoms import drawn
 from histozoo.harness.registry import Registry
 from histozoo.harness.resolve import Use, with_defaults
 from histozoo.harness.task import Task, public_copy, read_samples
@@ -147,8 +149,7 @@ class Request:
             raise InputError(
                 f"The suite {self._defaults.name} needs --data: class folders, or a table of path and label."
             )
-        folder.mkdir(parents=True, exist_ok=True)
-        return draw(folder)
+        return drawn(draw, folder, digest([self.suite.identity, self.settings["protocol"]]))
 
 
 def as_typed(data: Data) -> str | None:

@@ -14,7 +14,8 @@ from histozoo.api.errors import InputError
 from histozoo.api.recipe import Recipe
 from histozoo.data.files import is_disk_full
 from histozoo.data.portions import Portion
-from histozoo.engine.extract import extract
+from histozoo.data.turns import turn
+from histozoo.engine.extract import Job, extract
 from histozoo.engine.work import progress
 from histozoo.harness.cell import Cell
 from histozoo.harness.features import Sources
@@ -22,7 +23,7 @@ from histozoo.harness.fitter import WORK
 from histozoo.harness.forecast import Forecaster
 from histozoo.harness.pictures import write_pictures
 from histozoo.harness.plan import Row
-from histozoo.harness.predictor import read_inputs
+from histozoo.harness.predictor import Inputs, read_inputs
 from histozoo.harness.record import declare_origins, record
 from histozoo.harness.resolve import Resolved
 from histozoo.harness.reuse import is_stored, open_predictor
@@ -85,7 +86,7 @@ def forecast_rows(rows: list[Row], out: Path, scratch: Path, failures: list[Fail
     return costs
 
 
-def execute_rows(planned: list[Row], out: Path, failures: list[Failure]) -> None:
+def unfinished(planned: list[Row], out: Path) -> list[Row]:
     rows = []
     for row in planned:
         if is_finished(out, row.id):
@@ -94,11 +95,18 @@ def execute_rows(planned: list[Row], out: Path, failures: list[Failure]) -> None
             rows.append(row)
     if len(rows) < len(planned):
         log.info("%d of %d rows are already finished.", len(planned) - len(rows), len(planned))
-    if not rows:
-        return
+    return rows
+
+
+def feature_jobs(rows: Sequence[Row], out: Path) -> list[Job]:
     fitted = (row for row in rows if not is_stored(row, out))
-    jobs = list(dict.fromkeys(source.job for row in fitted for source in row.sources if source.job))
-    extract(jobs, rows[0].task.scan)
+    return list(dict.fromkeys(source.job for row in fitted for source in row.sources if source.job))
+
+
+def execute_rows(planned: list[Row], out: Path, failures: list[Failure]) -> None:
+    if not (rows := unfinished(planned, out)):
+        return
+    extract(jobs := feature_jobs(rows, out), rows[0].task.scan)
     for job in jobs:
         log.debug("%s: computed features for %d images.", job.name, job.computed)
     with progress("Fitting", sum(len(row.portion.folds) for row in rows), "folds") as bar:
@@ -110,12 +118,28 @@ def _execute_alike(
     rows: list[Row], out: Path, failures: list[Failure], on_fold: Callable[[], object]
 ) -> None:
     """They have the same features, which are read once and freed afterwards."""
-    inputs, predictor = cache(partial(read_inputs, rows[0])), None
+    inputs = cache(partial(read_inputs, rows[0]))
+    for _, sharing in groupby(rows, lambda row: row.stem):
+        first, *others = sharing
+        with turn(out, (first.plain or first).id):  # another run would write the same checkpoints
+            _execute_sharing([first, *others], out, inputs, failures, on_fold)
+
+
+def _execute_sharing(
+    rows: list[Row],
+    out: Path,
+    inputs: Callable[[], Inputs],
+    failures: list[Failure],
+    on_fold: Callable[[], object],
+) -> None:
+    """They have the same patch predictions, which are made once."""
+    predictor = None
     for row in rows:
         with _survive(row.recipe.recipe, failures):
+            if is_finished(out, row.id):  # by another run, meanwhile
+                continue
             folder = out / "results" / row.id
-            if not predictor or predictor.row.stem != row.stem:
-                predictor = open_predictor(row, out, inputs)
+            predictor = predictor or open_predictor(row, out, inputs)
             outcome = Cell(row, folder, predictor).run(on_fold)
             if folder != predictor.home and (predictor.home / MODELS).exists():
                 shutil.copytree(predictor.home / MODELS, folder / MODELS, dirs_exist_ok=True)

@@ -14,6 +14,7 @@ from histozoo.api.recipe import Recipe
 from histozoo.api.records import Device, Precision, SplitRule
 from histozoo.api.tiling import TissueRule
 from histozoo.data.portions import Portion
+from histozoo.data.turns import turn
 from histozoo.harness.arguments import Names, Numbers, Parts
 from histozoo.harness.asking import make_task, read_request
 from histozoo.harness.grid import baselines
@@ -89,9 +90,9 @@ def _execute(request: Request) -> Board:
     try:
         execute_rows(_baselines(request, task, rows, portions, failures) + rows, out, failures)
     finally:
-        board = replace(read_board([out]), failures=failures)
-        if board.results:
-            board = board.write(out)
+        with turn(out, "board"):
+            board = replace(read_board([out]), failures=failures)
+            board = board.write(out) if board.results else board
     report_failures(failures, any(row.id in board.results for row in rows))
     return board
 
