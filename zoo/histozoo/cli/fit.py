@@ -6,11 +6,12 @@ from click.core import ParameterSource
 
 import histozoo
 from histozoo.cli.run import run
+from histozoo.harness.keywords import ONLY_FOR_RUNS
 
-_ONLY_FOR_RUNS = ("suite", "fractions", "train_groups", "draws", "baseline", "dry_run", "out", "verbose")
+_OWN = ("suite", "out", "verbose")
 
 
-@click.command(params=[each for each in run.params if each.name not in _ONLY_FOR_RUNS])
+@click.command(params=[each for each in run.params if each.name not in (*ONLY_FOR_RUNS, *_OWN)])
 @click.argument("suite", metavar="SUITE|RESULT")
 @click.option("--out", metavar="MODEL", default="histozoo-model", show_default=True)
 @click.option("-v", "--verbose", is_flag=True, help="Say what is computed.")

@@ -71,6 +71,11 @@ def print_board(board: "Board") -> None:
 @plugin_option
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-results", show_default=True)
+@click.option(
+    "--executor",
+    metavar="NAME:KEY=VALUE",
+    help="Run as jobs: local:jobs=2, or slurm:partition=P,time=2:00:00,gpus=1 with any option of sbatch.",
+)
 @click.option("--dry-run", is_flag=True, help="Print the rows with their time and disk, and run none.")
 @click.option("-v", "--verbose", is_flag=True, help="Say what is computed, and give failed rows' tracebacks.")
 def run(verbose: bool, **arguments: Any) -> None:

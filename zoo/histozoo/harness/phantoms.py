@@ -16,7 +16,9 @@ def drawn(draw: Callable[[Path], Path], folder: Path, code: str) -> Any:
     with turn(folder, "drawing"):
         with suppress(OSError, ValueError, KeyError):
             done = json.loads(receipt.read_bytes())
-            if done["code"] == code and all(_stamp(folder / name) == at for name, at in done["files"].items()):
+            if done["code"] == code and all(
+                _stamp(folder / name) == at for name, at in done["files"].items()
+            ):
                 return folder / done["data"]
         receipt.unlink(missing_ok=True)
         data = draw(folder)

@@ -104,8 +104,15 @@ def feature_jobs(rows: Sequence[Row], out: Path) -> list[Job]:
 
 
 def execute_rows(planned: list[Row], out: Path, failures: list[Failure]) -> None:
-    if not (rows := unfinished(planned, out)):
-        return
+    for rows in by_task(unfinished(planned, out)):
+        _execute_task(rows, out, failures)
+
+
+def by_task(rows: Sequence[Row]) -> list[list[Row]]:
+    return [list(own) for _, own in groupby(rows, lambda row: id(row.task))]
+
+
+def _execute_task(rows: list[Row], out: Path, failures: list[Failure]) -> None:
     extract(jobs := feature_jobs(rows, out), rows[0].task.scan)
     for job in jobs:
         log.debug("%s: computed features for %d images.", job.name, job.computed)

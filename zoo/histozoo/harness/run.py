@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,6 @@ from histozoo.api.recipe import Recipe
 from histozoo.api.records import Device, Precision, SplitRule
 from histozoo.api.tiling import TissueRule
 from histozoo.data.portions import Portion
-from histozoo.data.turns import turn
 from histozoo.harness.arguments import Names, Numbers, Parts
 from histozoo.harness.asking import make_task, read_request
 from histozoo.harness.grid import baselines
@@ -23,9 +22,10 @@ from histozoo.harness.plan import Row
 from histozoo.harness.pretraining import PRETRAINING, plan_starts, resolve_with, with_starts
 from histozoo.harness.registry import Plugins
 from histozoo.harness.request import Data, Request
-from histozoo.harness.rows import execute_rows, forecast_rows, plan_rows, report_failures
+from histozoo.harness.rows import forecast_rows, plan_rows, report_failures
+from histozoo.harness.stages import Stage, execute_here
 from histozoo.harness.task import Task
-from histozoo.report.board import Board, Failure, read_board
+from histozoo.report.board import Failure, read_board
 from histozoo.report.forecast import Forecast
 
 
@@ -64,6 +64,7 @@ def run(
     precision: Precision = "auto",
     device: Device = "auto",
     out: str | os.PathLike[str] = "histozoo-results",
+    executor: str | Mapping[str, Any] | None = None,
     dry_run: bool = False,
 ) -> Any:
     """Run every combination of the given parts, and return the `Board` of all rows in `out`.
@@ -72,29 +73,29 @@ def run(
     Rows that `out` already holds are skipped. Bad input raises `InputError`. A row that fails is
     logged and listed in the board's `failures`, and the others are saved.
     With `dry_run`, nothing is written to `out`, and the result is a `Forecast` of time and disk.
+    With an `executor`, such as "slurm:partition=gpu,gpus=1", the work is done by jobs, and this waits.
     """
-    request = read_request(locals())
+    request = read_request(given := dict(locals()))
     read_board([request.out])
-    return _forecast(request) if dry_run else _execute(request)
+    if executor:
+        from histozoo.harness.cluster.dispatch import execute_as_jobs, forecast_in_job
+
+        if dry_run:
+            return forecast_in_job(_forecast, request, given)
+        return execute_as_jobs(_stages, request, given)
+    return _forecast(request) if dry_run else execute_here(_stages, request)
 
 
-def _execute(request: Request) -> Board:
-    out, failures = request.out, list[Failure]()
+def _stages(request: Request, failures: list[Failure]) -> Iterator[Stage]:
+    out = request.out
     write_previews(samples := request.read(out), out)
     task, recipes = make_task(request, samples)
     portions = request.portions(task)
     starts = plan_starts(request, task, recipes, out, failures)
-    execute_rows(_distinct(starts), out / PRETRAINING, failures)
+    yield Stage(_distinct(starts), out / PRETRAINING)
     rows = plan_rows(task, *with_starts(recipes, starts, request, failures), portions, failures)
     rows = [replace(row, preset=request.preset_of(row.recipe.recipe)) for row in rows]
-    try:
-        execute_rows(_baselines(request, task, rows, portions, failures) + rows, out, failures)
-    finally:
-        with turn(out, "board"):
-            board = replace(read_board([out]), failures=failures)
-            board = board.write(out) if board.results else board
-    report_failures(failures, any(row.id in board.results for row in rows))
-    return board
+    yield Stage(_baselines(request, task, rows, portions, failures) + rows, out, [row.id for row in rows])
 
 
 def _forecast(request: Request) -> Forecast:

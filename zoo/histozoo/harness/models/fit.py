@@ -22,6 +22,7 @@ from histozoo.data.splits import Fold, Split
 from histozoo.engine import hardware
 from histozoo.harness import arguments
 from histozoo.harness.asking import make_task, read_request
+from histozoo.harness.keywords import ONLY_FOR_RUNS
 from histozoo.harness.models import probe
 from histozoo.harness.models.folder import ABOUT, read_about, read_model, write_model
 from histozoo.harness.models.model import Model
@@ -39,7 +40,6 @@ from histozoo.report.results import Result
 from histozoo.report.text import printable
 
 CARD = "README.md"
-_ONLY_FOR_RUNS = ("fractions", "train_groups", "draws", "baseline", "dry_run")
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,7 +70,7 @@ def fit(
     In place of a suite, a row's folder gives its recipe and data, and a run's folder those of its best row.
     """
     known = {name: each.default for name, each in inspect.signature(run).parameters.items()}
-    for name in flags.keys() - (taken := known.keys() - set(_ONLY_FOR_RUNS)):
+    for name in flags.keys() - (taken := known.keys() - set(ONLY_FOR_RUNS)):
         raise InputError(f"fit has no argument {name!r}. {suggest(name, sorted(taken))}")
     arguments.check_out(out := Path(os.path.abspath(Path(out).expanduser())))
     if out.exists() and any(out.iterdir()) and not (out / ABOUT).exists():
