@@ -73,7 +73,7 @@ class Slurm:
             wckey=None,
             use_srun=False,  # some releases of srun do not inherit the job's cores
             stderr_to_stdout=True,
-            additional_parameters=dict(executor.sbatch),
+            additional_parameters={key.replace("-", "_"): text for key, text in executor.sbatch.items()},
         )
         self._submitted = self._asked = time.monotonic()
         self._absent, self._reasons = set[str](), set(_ORDINARY_WAITS)
