@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,9 +14,11 @@ from histozoo.api.recipe import Recipe
 from histozoo.api.records import Device, Precision, SplitRule
 from histozoo.api.tiling import TissueRule
 from histozoo.data.portions import Portion
+from histozoo.data.samples import Samples
 from histozoo.harness.arguments import Names, Numbers, Parts
 from histozoo.harness.asking import make_task, read_request
 from histozoo.harness.grid import baselines
+from histozoo.harness.parts import read_parts
 from histozoo.harness.pictures import write_previews
 from histozoo.harness.plan import Row
 from histozoo.harness.pretraining import PRETRAINING, plan_starts, resolve_with, with_starts
@@ -26,7 +28,7 @@ from histozoo.harness.rows import forecast_rows, plan_rows, report_failures
 from histozoo.harness.stages import Stage, execute_here
 from histozoo.harness.task import Task
 from histozoo.report.board import Failure, read_board
-from histozoo.report.forecast import Forecast
+from histozoo.report.forecast import Cost, Forecast
 
 
 def run(
@@ -87,30 +89,43 @@ def run(
 
 
 def _stages(request: Request, failures: list[Failure]) -> Iterator[Stage]:
-    out = request.out
-    write_previews(samples := request.read(out), out)
+    planned, asked = list[Row](), list[str]()
+    for part in read_parts(request, request.out):
+        baseline, rows = yield from _plan(*part, failures)
+        planned += baseline + rows
+        asked += [row.id for row in rows]
+    yield Stage(planned, request.out, asked)
+
+
+def _plan(
+    request: Request, samples: Samples, failures: list[Failure]
+) -> Generator[Stage, None, tuple[list[Row], list[Row]]]:
+    """Yields the in-domain starts. Returns the baselines, and the rows that were asked for."""
+    write_previews(samples, out := request.out)
     task, recipes = make_task(request, samples)
     portions = request.portions(task)
     starts = plan_starts(request, task, recipes, out, failures)
     yield Stage(_distinct(starts), out / PRETRAINING)
     rows = plan_rows(task, *with_starts(recipes, starts, request, failures), portions, failures)
     rows = [replace(row, preset=request.preset_of(row.recipe.recipe)) for row in rows]
-    yield Stage(_baselines(request, task, rows, portions, failures) + rows, out, [row.id for row in rows])
+    return _baselines(request, task, rows, portions, failures), rows
 
 
 def _forecast(request: Request) -> Forecast:
-    failures: list[Failure] = []
+    failures, facts, first, costs = list[Failure](), list[str](), list[Cost](), list[Cost]()
     with TemporaryDirectory() as folder:
-        task, recipes = make_task(request, request.read(scratch := Path(folder)))
-        starts = plan_starts(request, task, recipes, scratch, failures)
-        portions = request.portions(task)
-        rows = plan_rows(task, *with_starts(recipes, starts, request, None), portions, failures)
-        rows += _baselines(request, task, rows, portions, failures)
-        costs = forecast_rows(_distinct(starts), request.out / PRETRAINING, scratch, failures)
-        first = [f"The first {count(len(costs), 'row')} below: the in-domain start."] * bool(costs)
-        costs += forecast_rows(rows, request.out, scratch, failures)
-    report_failures(failures, bool(costs))
-    return Forecast(task.facts + first, costs, failures)
+        for part, samples in read_parts(request, scratch := Path(folder)):
+            task, recipes = make_task(part, samples)
+            starts = plan_starts(part, task, recipes, scratch, failures)
+            portions = part.portions(task)
+            rows = plan_rows(task, *with_starts(recipes, starts, part, None), portions, failures)
+            rows += _baselines(part, task, rows, portions, failures)
+            first += forecast_rows(_distinct(starts), request.out / PRETRAINING, scratch, failures)
+            costs += forecast_rows(rows, request.out, scratch, failures)
+            facts += [fact for fact in task.facts if fact not in facts]
+    facts += [f"The first {count(len(first), 'row')} below: the in-domain start."] * bool(first)
+    report_failures(failures, bool(first + costs))
+    return Forecast(facts, first + costs, failures)
 
 
 def _baselines(
