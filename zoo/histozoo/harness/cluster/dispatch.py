@@ -35,10 +35,10 @@ def execute_as_jobs(stages: Stages, request: Request, given: Mapping[str, Any]) 
     """`given` has the arguments of `run` that made the request."""
     failures: list[Failure] = []
     with _pool(request, given, request.out / _JOBS) as pool:
-        plan = pool.one("Planning", partial(outline, stages, 0, pool.executor.jobs))
+        plan = pool.one("Planning", partial(outline, stages, [], pool.executor.jobs))
         while plan.asked is None:
             _carry_out(plan, pool, failures)
-            plan = pool.one("Planning", partial(outline, stages, plan.stage + 1, pool.executor.jobs))
+            plan = pool.one("Planning", partial(outline, stages, plan.planned, pool.executor.jobs))
         failures += plan.failures
         return finish(partial(_carry_out, plan, pool, failures), plan.asked, request.out, failures)
 

@@ -8,7 +8,6 @@ from itertools import groupby, islice, pairwise
 from pathlib import Path
 from typing import Any
 
-from histozoo.api.errors import some
 from histozoo.api.recipe import Recipe
 from histozoo.data.files import digest, write_bytes
 from histozoo.engine.extract import extract, missing
@@ -38,20 +37,21 @@ class Piece:
     def rows(self) -> Group:
         return {row: recipe for group in self.groups for row, recipe in group.items()}
 
-    def __call__(self, request: Request, order: Order) -> list[Failure]:
-        unplanned, failures, wanted = list[Failure](), list[Failure](), self.rows
-        stage = next(islice(_planned(self.stages, request, order, unplanned), self.stage, None))
-        rows = [row for row in stage.rows if row.id in wanted]
-        if other := [wanted[row] for row in wanted.keys() - {row.id for row in rows}]:
-            why = next((each.reason for each in unplanned if each.recipe in other), None)
+    def among(self, stage: Stage, unplanned: Sequence[Failure]) -> list[Row]:
+        """Its rows, as this node has planned them."""
+        wanted, here = self.rows, {row.id for row in stage.rows}
+        for recipe in (recipe for row, recipe in wanted.items() if row not in here):
+            way_out = "Set --device and --precision, or keep to one kind of node. Edit no plugin meanwhile."
+            why = next((each.reason for each in unplanned if each.recipe == recipe), way_out)
             raise WrongNode(
-                f"{some(sorted(map(str, other)), 1)} was planned on {self.planner}, and would be another row "
-                f"on {node()}. "
-                + (
-                    why
-                    or "Set --device and --precision, or keep to one kind of node. Edit no plugin meanwhile."
-                )
+                f"{recipe} was planned on {self.planner}, and would be another row on {node()}. {why}"
             )
+        return [row for row in stage.rows if row.id in wanted]
+
+    def __call__(self, request: Request, order: Order) -> list[Failure]:
+        unplanned, failures = list[Failure](), list[Failure]()
+        stage = next(islice(_planned(self.stages, request, order, unplanned), self.stage, None))
+        rows = self.among(stage, unplanned)
         if self.span is None:
             execute_rows(rows, stage.out, failures)
         else:  # the rows' own jobs meet any error again, and report it
@@ -63,7 +63,8 @@ class Piece:
 class Outline:
     """What is left to do in one stage."""
 
-    stage: int
+    planned: list[Piece]
+    """The whole of each stage, up to this one."""
     out: Path
     shards: list[Piece]
     waves: list[list[Piece]]
@@ -74,20 +75,23 @@ class Outline:
     """Of planning, in this stage and those before it."""
 
 
-def outline(stages: Stages, first: int, n_jobs: int, request: Request, order: Order) -> Outline:
-    """Of the first stage from `first` on that has work left, or else of the last."""
-    failures: list[Failure] = []
+def outline(stages: Stages, earlier: Sequence[Piece], n_jobs: int, request: Request, order: Order) -> Outline:
+    """Of the first stage after the `earlier` ones that has work left, or else of the last."""
+    failures, planned = list[Failure](), list(earlier)
     for number, stage in enumerate(_planned(stages, request, order, failures)):
-        if number >= first and ((rows := unfinished(stage.rows, stage.out)) or stage.asked is not None):
+        if number < len(earlier):
+            earlier[number].among(stage, failures)  # or this node would look for other starts
+            continue
+        planned.append(whole := Piece(stages, number, node(), [_group(stage.rows)]))
+        if (rows := unfinished(stage.rows, stage.out)) or stage.asked is not None:
             break
     _warn_of_twins(rows, stage.out)
-    whole = Piece(stages, number, node(), [])
     shards = [replace(whole, groups=[own], span=span) for own, span in _shards(rows, stage.out, n_jobs)]
     waves = [
         [replace(whole, groups=groups) for groups in _packed(list(wave), n_jobs)]
         for _, wave in groupby(sorted(rows, key=lambda row: bool(row.members)), lambda row: bool(row.members))
     ]
-    return Outline(number, stage.out, shards, waves, stage.asked, portable_failures(failures))
+    return Outline(planned, stage.out, shards, waves, stage.asked, portable_failures(failures))
 
 
 def portable_failures(failures: Sequence[Failure]) -> list[Failure]:
