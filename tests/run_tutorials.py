@@ -33,6 +33,7 @@ with TemporaryDirectory() as name:
     subprocess.run([scratch / "venv/bin/pip", "install", "--quiet", "--no-deps", ROOT], check=True)
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
     environment = os.environ | {"HISTOZOO_CACHE": str(scratch / "cache"), "PIP_QUIET": "1"}
+    environment["HISTOZOO"] = str(ROOT)
     environment["PATH"] = f"{scratch / 'venv/bin'}:{environment['PATH']}"
     for page in list(map(Path, sys.argv[1:])) or sorted(ROOT.glob("docs/tutorials/*.md")):
         (folder := scratch / page.stem).mkdir()

@@ -73,6 +73,7 @@ def test_a_module_is_its_weights_and_its_code_and_is_left_as_it_was(table):
 def test_training_reaches_neither_the_users_module_nor_the_saved_models_need_of_its_weights(table):
     import torch
 
+    torch.manual_seed(0)
     module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1))
     record = histozoo.Backbone("mine", network=lambda: module, size_px=8, mean=(0.5,), std=(0.25,))
     before = module[0].weight.clone()

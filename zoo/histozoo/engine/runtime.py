@@ -1,5 +1,6 @@
 """Decide how a network runs on this machine, check that against PyTorch, and remember both."""
 
+import errno
 import gc
 import json
 import logging
@@ -205,7 +206,7 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
                 file.unlink()
             if shutil.disk_usage(folder).free < weight_bytes:
                 raise OSError(
-                    f"{cache.root()} has no room for a graph. Try `histozoo cache prune`."
+                    errno.ENOSPC, f"{cache.root()} has no room for a graph. Try `histozoo cache prune`."
                 ) from error
     if runtime != "openvino":
         in_torch = partial(with_torch.TorchRunner, encoder or build(blueprint), device)
