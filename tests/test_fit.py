@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.torch import load_file, save_file
 
 import histozoo
 from helpers import COLOURS, cohort, invoke, noisy, python, save, write_table
@@ -197,6 +198,36 @@ def test_a_result_folder_gives_its_best_recipe_and_its_score(parted):
     assert (about["recipe"]["backbone"], about["evaluation"]) == ("lbp", None)  # the score was of other data
     Path("both.csv").unlink()
     assert "both.csv, which is not here. Give --data" in invoke("fit", "board", "--out", "third").output
+
+
+def test_a_result_finds_its_data_from_elsewhere_and_takes_no_other(parted, monkeypatch):
+    board = histozoo.run("classify", "both.csv", backbone="colour", out="board")
+    assert histozoo.fit(board, out="of-board").about["evaluation"]
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert histozoo.fit("../board", out="found").about["data"]["n_samples"] == 66
+    Path("both.csv").write_text(Path("../train.csv").read_text().replace("data/", "../data/"))
+    assert "is not the data that row" in invoke("fit", "../board").output
+
+
+def test_a_card_quotes_no_score_of_other_code_or_weights_and_fp32_is_kept(table, tiny_resnet):
+    def shade(image):
+        return image.mean((0, 1))
+
+    histozoo.run("classify", table, backbone=shade, baseline=False, out="code")
+    assert "needs the backbone shade. Pass it as `plugin=`" in invoke("fit", "code").output
+    model = histozoo.fit("code", plugin=shade, out="same")
+    assert model.about["evaluation"] and "the backbone shade" in Path("same/README.md").read_text()
+    assert not histozoo.predict("same/model.json", table, plugin=shade).failures
+    other = histozoo.Backbone("shade", function=lambda image: image.max((0, 1)))
+    assert not histozoo.fit("code", plugin=other, out="other").about["evaluation"]
+
+    file = shutil.copytree(tiny_resnet, Path("net")) / "model.safetensors"
+    histozoo.run("classify", table, backbone="net", baseline=False, out="weights", **EXACT)
+    save_file({name: 2 * each for name, each in load_file(file).items()}, file.with_name("new"))
+    file.with_name("new").replace(file)
+    about = histozoo.fit("weights", out="doubled").about
+    assert (about["evaluation"], about["backbones"][0]["precision"]) == (None, "fp32")
 
 
 def test_fit_replaces_nothing_and_takes_one_recipe(table):

@@ -160,3 +160,16 @@ def test_a_faulty_suite_file_is_named_with_the_cause(text, message):
     Path("lab.toml").write_text(text)
     done = invoke("run", "lab.toml")
     assert done.exit_code == 2 and done.output.startswith("Error: lab.toml: ") and message in done.output
+
+
+def test_an_object_wins_over_a_plugin_of_its_name(table):
+    own = histozoo.Backbone("lbp", function=lambda image: image.mean((0, 1)))
+    result, _ = only_row(histozoo.run("classify", table, backbone=own, baseline=False))
+    assert result["plugins"]["backbone"][0]["package"] == "python"
+
+
+def test_paths_in_a_suites_recipes_count_from_its_folder(table, root):
+    histozoo.embed(table, backbone="colour", out=root / "features")
+    histozoo.embed(table, backbone="lbp", out="features")
+    (root / "own.toml").write_text(f'data = "{table.name}"\nrecipes = [{{ backbone = "features" }}]')
+    assert only_row(histozoo.run(root / "own.toml"))[0]["recipe"]["backbone"] == str(root / "features")

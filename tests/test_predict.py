@@ -59,6 +59,20 @@ def test_a_finer_slide_is_read_at_the_models_scale(predict):
     assert areas("s")["tumour"].equals(shapely.box(512, 256, 768, 384))
 
 
+def test_another_scale_than_the_models_is_named(predict, root):
+    def note(given, **flags):
+        return predict(given, **flags).outcomes[0].note
+
+    slide = write_tiff(Path("s.tif"), TISSUE)
+    assert not note(slide) and "at 1 µm/px, and the model learnt at 0.5" in note(slide, mpp=1)
+    assert "at 2 µm/px" in note(write_table(root, pd.DataFrame({"path": ["0-0.png"], "mpp": 2}), "new.csv"))
+    assert "taken as they are" in note(root / "0-0.png", slide_mpp=0.25)
+    assert "Give --slide-mpp too" in note(save(Path("field.png"), TISSUE), mpp=0.5)
+    for given in (TISSUE, pd.DataFrame({"path": ["s.tif"]}), [TISSUE]):
+        with pytest.raises(histozoo.InputError, match="An input is a path"):
+            predict(given)
+
+
 def test_outlines_count_from_the_bounds_as_qupath_does(predict):
     write_leica(Path("s.scn"), TISSUE, (1024, 2048), (4096, 4096))
     table = predict("s.scn").to_pandas()

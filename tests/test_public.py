@@ -271,6 +271,17 @@ def test_what_was_deleted_is_fetched_again(host):
     assert host.asked[2:] == ["CRC-VAL-HE-7K.zip"]
 
 
+def test_a_lost_class_comes_back_and_no_file_is_overwritten(host):
+    host.publish("nct-crc")
+    shutil.rmtree(lost := host.fetch() / "CRC-VAL-HE-7K/TUM")
+    assert host.fetch() and lost.is_dir()
+    shutil.rmtree(lost)
+    (mine := next(lost.parent.glob("*/*.tif"))).write_text("mine")
+    with pytest.raises(InputError, match="is not the published file"):
+        host.fetch()
+    assert mine.read_text() == "mine"
+
+
 def test_an_archive_without_a_checksum_must_pass_its_own(host):
     host.publish("camelyon17-wilds")
     ((name, content),) = host.files.items()

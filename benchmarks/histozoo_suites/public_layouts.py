@@ -29,7 +29,7 @@ def read_kather(top: Path) -> pd.DataFrame:
             f"{top / unnamed.iloc[0]}: the name holds no slide, such as CRC-Prim-HE-03. "
             "Keep the published names, or use the suite classify."
         )
-    return _noted(table, _incomplete(len(table), 5_000))
+    return _noted(table.assign(mpp=0.495), _incomplete(len(table), 5_000))
 
 
 def read_nct_crc(top: Path) -> pd.DataFrame:
@@ -46,7 +46,7 @@ def read_nct_crc(top: Path) -> pd.DataFrame:
         "The authors state that no patient is in both the training and the test set, but name none. "
         "The intervals count patches as independent, and are too narrow."
     )
-    return _noted(table, [*_incomplete(len(table), 107_180), note])
+    return _noted(table.assign(mpp=0.5), [*_incomplete(len(table), 107_180), note])
 
 
 def read_pcam(top: Path) -> pd.DataFrame:

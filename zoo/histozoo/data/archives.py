@@ -1,5 +1,6 @@
 """Unpacking zip, tar and gzip files. Only plain files come out, and only inside the folder."""
 
+import filecmp
 import gzip
 import os
 import shutil
@@ -60,10 +61,14 @@ def _members(name: str, packed: IO[bytes]) -> Iterator[tuple[str, Any]]:
 
 
 def move_into(source: Path, folder: Path) -> None:
-    """A folder that is new appears whole. One that is there keeps its other files."""
+    """A folder that is new appears whole. One that is there keeps its files."""
     for entry in sorted(source.iterdir()):
         if entry.is_dir() and (folder / entry.name).is_dir():
             move_into(entry, folder / entry.name)
-        else:
+        elif not os.path.lexists(folder / entry.name):
             os.replace(entry, folder / entry.name)
+        elif not filecmp.cmp(entry, folder / entry.name, shallow=False):
+            raise InputError(
+                f"{folder / entry.name} is not the published file. Move it away, and fetch again."
+            )
     shutil.rmtree(source)

@@ -61,6 +61,8 @@ def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprin
     if record.weights:
         if not (path := Path(record.weights)).is_file():
             inside = [file for pattern in _FILES for file in sorted(path.glob(pattern))]
+            if len(inside) == 1 and inside[0].parent == path:
+                return draw_up(replace(record, weights=inside[0]), options, code)
             way_out = f" Name one such as {inside[0]}." if inside else ""
             raise WeightsError(f"{record.weights}: no such weights file.{way_out}")
         weights.append(file_digest(Path(record.weights)))

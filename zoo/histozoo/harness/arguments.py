@@ -25,6 +25,13 @@ def texts(names: Any) -> list[str]:
     return ["none" if name is None else str(name) for name in names]
 
 
+def paths(given: Any) -> list[str]:
+    own = [given] if isinstance(given, str | os.PathLike) or np.ndim(given) > 1 else list(given)
+    for each in (each for each in own if not isinstance(each, str | os.PathLike)):
+        raise InputError(f"An input is a path, not a {type(each).__name__}. Save it as an image or a table.")
+    return texts(own)
+
+
 def listed(names: Names) -> list[str]:
     """A list, or a text with commas."""
     return [name.strip() for name in names.split(",")] if names and isinstance(names, str) else texts(names)

@@ -88,7 +88,7 @@ def embed(
     backbone, transform = map("".join, parts.values())
     recipe = resolve(Recipe(backbone, transform), load_plugins([*several(plugin), *records]))
     least = Kind.TILED if all(value is None for value in cutting.values()) else Kind.SMALL
-    found = find_inputs(arguments.texts(inputs), tiling, lambda _: least, out)
+    found = find_inputs(arguments.paths(inputs), tiling, lambda _: least, out)
     sources = Sources(device, precision).of(recipe, needs_features=True)
     about = {"backbone": backbone, "transform": "+".join(step.name for step in parse(transform))}
     about["precision"] = "+".join(sorted({source.about.get("precision", "fp32") for source in sources}))

@@ -1,5 +1,6 @@
 """`histozoo.fetch`: download a suite's public files, check them and unpack them."""
 
+import glob
 import json
 import logging
 import os
@@ -15,6 +16,7 @@ from histozoo.api.errors import InputError, count, describe, some
 from histozoo.api.records import Suite
 from histozoo.data.archives import is_archive, move_into, unpack
 from histozoo.data.files import is_disk_full, write_json
+from histozoo.data.walk import find_top
 from histozoo.engine.work import progress
 from histozoo.harness.registry import Plugins, load_plugins
 from histozoo.harness.resolve import find_one
@@ -46,6 +48,8 @@ def fetch(suite: str, out: str | os.PathLike[str] | None = None, *, plugin: Plug
         raise InputError(
             f"{folder}: {cause}. Mend that and fetch again, which keeps the finished files, or use --out."
         ) from None
+    if download.landmark:
+        find_top(folder, download.landmark)
     return folder
 
 
@@ -173,6 +177,6 @@ def _unpacked(archive: Path, folder: Path) -> list[str]:
             raise InputError(f"Cannot unpack {archive}: {error}. Remove it, and fetch again.") from None
         archive.unlink()
         raise InputError(f"Cannot unpack {archive.name}: {error}. It was removed. Fetch again.") from None
-    made = sorted(os.listdir(staged))
+    made = sorted([*os.listdir(staged), *glob.glob("*/*/", root_dir=staged)])  # class folders too
     move_into(staged, folder)
     return made

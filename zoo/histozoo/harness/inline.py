@@ -1,6 +1,7 @@
 """Records, torch modules, functions and estimators that are passed from Python in place of a name."""
 
 import copy
+import inspect
 import logging
 import os
 from collections.abc import Iterable, Mapping
@@ -44,6 +45,14 @@ def several(given: Any) -> list[Any]:
         return []
     is_one = isinstance(given, str) or callable(given) or hasattr(given, "fit")
     return list(given) if isinstance(given, Iterable) and not is_one else [given]
+
+
+def as_records(value: Any) -> list[Record]:
+    """Where no flag says what it is. A bare function can be of two kinds."""
+    return [
+        as_record(value, kind)
+        for kind in (("backbone", "transform") if inspect.isroutine(value) else (None,))
+    ]
 
 
 def as_record(value: Any, kind: str | None = None) -> Record:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import invalidate_caches
@@ -19,7 +19,7 @@ from histozoo.api.errors import InputError, describe, some, suggest
 from histozoo.api.records import KINDS, Record
 from histozoo.harness.code import code_digest
 from histozoo.harness.fingerprint import fingerprint
-from histozoo.harness.inline import as_record, isolated, several
+from histozoo.harness.inline import as_records, isolated, several
 from histozoo.harness.options import options_of
 
 GROUP = "histozoo"
@@ -53,9 +53,10 @@ class Registry:
         return [entry for entry in self.entries if isinstance(entry.record, kind)]
 
     def named(self, kind: type[Record], name: str) -> list[Entry]:
-        """`name@package` picks one where two packages use the same name."""
+        """`name@package` picks one where two packages use the same name. An object that was passed wins."""
         entries = self.of_kind(kind)
-        return [each for each in entries if name in (each.record.name, f"{each.record.name}@{each.package}")]
+        found = [each for each in entries if name in (each.record.name, f"{each.record.name}@{each.package}")]
+        return [each for each in found if each.package == INLINE] or found
 
     def find(self, kind: type[Record], name: str, hint: str = "") -> Entry:
         found = self.named(kind, name)
@@ -97,7 +98,7 @@ def load_plugins(more: Plugins = ()) -> Registry:
                 raise InputError(f"{named[point]} did not load: {describe(error)}") from None
             where = f"{point.name} ({point.value}, from {package[0]})"
             registry.problems.append(f"The plugin {where} did not load: {describe(error)}")
-    objects = (as_record(each) for each in several(more) if not _is_source(each))
+    objects = (record for each in several(more) if not _is_source(each) for record in as_records(each))
     for record in {id(each): each for each in objects}.values():
         registry.entries.append(Entry(isolated(record), INLINE, "", cache(partial(fingerprint, record))))
 
@@ -105,6 +106,13 @@ def load_plugins(more: Plugins = ()) -> Registry:
         if len(found := registry.named(kind, name)) > 1:
             registry.problems.append(_clash(found))
     return registry
+
+
+def how_to_get(origin: Mapping[str, Any]) -> str:
+    """For a plugin of that `package` and `version`, which is not there."""
+    if origin["package"] == INLINE:
+        return "Pass it as `plugin=`, from Python"
+    return f"Install {origin['package']}" if origin["version"] else f"Pass --plugin {origin['package']}.py"
 
 
 def files_of(given: Plugins) -> list[str]:

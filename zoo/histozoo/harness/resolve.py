@@ -72,6 +72,10 @@ class Resolved:
         """The parts that declare `needs`."""
         return [use for use in (self.strategy, *self.correctors, self.aggregator) if use]
 
+    @property
+    def uses(self) -> list[Use[Any]]:
+        return [*self.backbones, *self.transforms, *self.heads, *self.stages]
+
     def needs(self, what: str) -> bool:
         return any(what in use.record.needs for use in self.stages)
 
@@ -83,8 +87,7 @@ class Resolved:
     def plugins(self) -> dict[str, list[dict[str, Any]]]:
         """The identity of each part, by kind."""
         found: dict[str, list[dict[str, Any]]] = {}
-        uses: list[Use[Any]] = [*self.backbones, *self.transforms, *self.heads, *self.stages]
-        for use in uses:
+        for use in self.uses:
             found.setdefault(use.record.kind, []).append(use.identity)
         return found
 

@@ -6,12 +6,13 @@ import types
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import histozoo
 from histozoo.api.errors import InputError, describe, suggest
-from histozoo.api.recipe import Recipe
+from histozoo.api.recipe import Recipe, parse, shorthand
 from histozoo.api.records import Suite
 from histozoo.data.files import digest
 from histozoo.harness.arguments import MAX_DRAWS, check_whole, read_shares
@@ -42,6 +43,10 @@ def open_suite(given: str | os.PathLike[str], registry: Registry) -> tuple[Use[S
         tree = _keyed({"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig")))
         kinds = {name: kind for name, kind in _hints(Suite).items() if name not in _CODE}
         values = _table(tree, kinds | _FLAGS, "")
+        for name in values.keys() & {"recipes", "methods", "baselines"}:
+            values[name] = [
+                each.mapped(partial(_from_folder, path.parent, registry)) for each in values[name]
+            ]
         suite = Suite(**{name: value for name, value in values.items() if name in kinds})
         check_whole("draws", suite.draws, 1, MAX_DRAWS)
         read_shares(suite.fractions, ())
@@ -65,6 +70,20 @@ def open_suite(given: str | os.PathLike[str], registry: Registry) -> tuple[Use[S
 
 def is_suite_file(given: str | os.PathLike[str]) -> bool:
     return str(given).lower().endswith(".toml")
+
+
+def _from_folder(folder: Path, registry: Registry, text: str) -> str:
+    """A part of a recipe, with the paths in it counted from the file's folder, as its data is."""
+    names = {each.record.name for each in registry.entries}
+
+    def placed(key: str, value: str) -> str:
+        may_be_folder = key in ("name", "weights", "init")
+        is_there = os.path.isfile(folder / value) or (may_be_folder and os.path.isdir(folder / value))
+        return str(folder / value) if is_there and value not in names and folder != Path() else value
+
+    before = [{"name": step.name, **step.options} for step in parse(text)]
+    after = [{key: placed(key, value) for key, value in step.items()} for step in before]
+    return text if after == before else shorthand(after)
 
 
 def _hints(kind: type) -> dict[str, Any]:

@@ -75,7 +75,8 @@ class Task:
     @property
     def facts(self) -> list[str]:
         size = f"{len(self.samples.table):,} {'synthetic ' * self.synthetic}samples"
-        first = f"{size}, {len(self.samples.classes)} classes. {self.split.description}."
+        classes = self.samples.classes or self.samples.slide_classes
+        first = f"{size}, {len(classes)} classes. {self.split.description}."
         scale = [describe_scale(self.samples.ranks)] if self.samples.ranks else []
         tiling = [str(self.samples.tiling)] if self.samples.tiling else []
         return [first, *tiling, *scale, *self.samples.notes, *self.split.notes]

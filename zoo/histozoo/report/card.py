@@ -32,6 +32,7 @@ def card(about: dict[str, Any]) -> str:
         "Classes": ", ".join(f"{name} ({number:,})" for name, number in data["n_labelled"].items()),
         "Classes of slides": ", ".join(about["slide_classes"]),
         "Input": _input(about),
+        "Plugins": "; ".join(about["needs"]),
         "Fitted": f"{about['finished'][:10]}, seed {about['seed']}, histozoo {about['versions']['histozoo']}",
     }
     lines = [f"# Model {about['id']}", "", "For research. It is not validated for diagnosis.", ""]
@@ -59,7 +60,7 @@ def _input(about: dict[str, Any]) -> str:
 
 def _worth(own: dict[str, Any] | None) -> str:
     if not own:
-        return "No score is recorded: it learnt from all the data. A run of its recipe gives one."
+        return "No score is recorded for this recipe, code and data. A run gives one."
     bounds = " (95% interval {:.3f} to {:.3f})".format(*own["interval"]) if own["interval"] else ""
     text = (
         f"In row {own['row']}, its recipe had {(METRICS | ORDINAL)[own['metric']]} {own['score']:.3f}{bounds}"

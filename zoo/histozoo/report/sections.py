@@ -31,6 +31,7 @@ class Section(Ranking):
         first = self.results[0]
         marks = [" (synthetic)" * first["data"]["synthetic"], ", by slide" * (first["level"] == "slide")]
         marks.append(f", {first['protocol']} protocol" * (first["protocol"] != "default"))
+        marks.append(", stored features" * any("stored" in each for each in first["backbones"]))
         marks.append(", leaky split" * is_leaky(first))
         return f"{first['suite']} on {first['data']['name']}{''.join(marks)}"
 

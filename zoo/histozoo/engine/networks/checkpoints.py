@@ -1,5 +1,6 @@
 """Weights from a file of the user's."""
 
+import os
 import pickle
 import re
 import zipfile
@@ -25,13 +26,15 @@ def require(missing: Sequence[str], source: object) -> None:
 
 def read_state(path: Path) -> dict[str, Tensor]:
     state: Any
+    if os.path.getsize(path) < 1024 and Path(path).read_bytes().startswith(b"version https://git-lfs"):
+        raise WeightsError(f"{path} is only Git LFS's pointer to the weights. Run `git lfs pull` beside it.")
     if Path(path).suffix == ".safetensors":
         return load_file(path)
     try:
         state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
         raise WeightsError(f"{path} is not a plain state dict. Save model.state_dict() instead.") from None
-    for key in ("state_dict", "model"):
+    for key in ("teacher", "state_dict", "model_state_dict", "model"):
         state = state[key] if isinstance(state.get(key), dict) else state
     return state
 

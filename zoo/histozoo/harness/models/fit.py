@@ -27,7 +27,7 @@ from histozoo.harness.models import probe
 from histozoo.harness.models.extractor import check_precision
 from histozoo.harness.models.folder import ABOUT, read_about, read_model, write_model
 from histozoo.harness.models.model import Model
-from histozoo.harness.models.results import arguments_of, choose_result
+from histozoo.harness.models.results import arguments_of, check_plugins, choose_result, is_alike, is_of_data
 from histozoo.harness.models.train import check_savable, train
 from histozoo.harness.parts import read_parts
 from histozoo.harness.plan import Row
@@ -36,12 +36,23 @@ from histozoo.harness.registry import Registry, load_plugins
 from histozoo.harness.request import Data, Request
 from histozoo.harness.rows import execute_rows, plan_rows, report_failures
 from histozoo.harness.run import run
-from histozoo.report.board import Failure
+from histozoo.report.board import Board, Failure
 from histozoo.report.card import card, evaluation
 from histozoo.report.results import Result
 from histozoo.report.text import printable
 
 CARD = "README.md"
+_KEEP_THE_DATA = {
+    "plugin",
+    "option",
+    "seed",
+    "precision",
+    "device",
+    "head",
+    "strategy",
+    "transform",
+    "corrector",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +72,7 @@ class SavedModel(os.PathLike[str]):
 
 
 def fit(
-    suite: str | os.PathLike[str] = "classify",
+    suite: str | os.PathLike[str] | Board = "classify",
     data: Data = None,
     *,
     out: str | os.PathLike[str] = "histozoo-model",
@@ -69,7 +80,7 @@ def fit(
 ) -> SavedModel:
     """`flags` are those of `run`, and must make one recipe.
 
-    In place of a suite, a row's folder gives its recipe and data, and a run's folder those of its best row.
+    In place of a suite, a row's folder gives its recipe and data. A run's folder or board gives its best row.
     """
     known = {name: each.default for name, each in inspect.signature(run).parameters.items()}
     for name in flags.keys() - (taken := known.keys() - set(ONLY_FOR_RUNS)):
@@ -77,10 +88,16 @@ def fit(
     arguments.check_out(out := Path(os.path.abspath(Path(out).expanduser())))
     if out.exists() and any(out.iterdir()) and not (out / ABOUT).exists():
         raise InputError(f"{out} holds other files. Choose an empty or a new folder for --out.")
-    given, result, n_rows = {"suite": suite}, None, 0
-    if Path(suite).expanduser().is_dir() and not load_plugins(flags.get("plugin")).named(Suite, str(suite)):
-        result, n_rows = choose_result(Path(suite).expanduser())
-        given = _from_result(result, data, flags)
+    given, result, n_rows = dict[str, Any](suite=suite), None, 0
+    registry, source = (
+        load_plugins(flags.get("plugin")),
+        suite if isinstance(suite, Board) else Path(suite).expanduser(),
+    )
+    if isinstance(source, Board) or (source.is_dir() and not registry.named(Suite, str(suite))):
+        result, n_rows, folder = choose_result(source)
+        if not flags.keys() & set(PARTS):
+            check_plugins(result, registry)
+        given = _from_result(result, folder, data, flags)
     work = out.with_name(f".{out.name}.work")  # it outlives a kill, so that training goes on from there
     request = read_request(known | given | flags | {"out": work} | ({} if data is None else {"data": data}))
     request = replace(
@@ -88,10 +105,15 @@ def fit(
     )
     check_precision(request.settings["precision"])
     row = _plan(request)
+    if result and data is None and flags.keys() <= _KEEP_THE_DATA and not is_of_data(result, row):
+        raise InputError(
+            f"{row.task.samples.source} is not the data that row {result['row']} was run on. "
+            "Give the data to train on as --data."
+        )
     if not (out / ABOUT).exists():
         with ThreadPoolExecutor(hardware.cores()) as pool:
             model = train(row, work, request.registry, pool)
-            model.about["evaluation"] = result and evaluation(result, n_rows, _is_alike(result, row))
+            model.about["evaluation"] = result and evaluation(result, n_rows, is_alike(result, row))
             _save(model, out, request.registry, row, pool)
     shutil.rmtree(work, ignore_errors=True)
     if (about := read_about(out))["id"] != row.id:
@@ -99,21 +121,13 @@ def fit(
     return SavedModel(out, about)
 
 
-def _from_result(result: Result, data: Data, flags: dict[str, Any]) -> dict[str, Any]:
-    given = arguments_of(result)
+def _from_result(result: Result, folder: Path, data: Data, flags: dict[str, Any]) -> dict[str, Any]:
+    given = arguments_of(result, folder)
     for name in (name for name in ("preset", "recipes") if flags.get(name)):
         raise InputError(f"Give a result or {name}, not both.")
     if data is None and "data" in given and not Path(given["data"]).expanduser().exists():
         raise InputError(f"Row {result['row']} was run on {given['data']}, which is not here. Give --data.")
     return given
-
-
-def _is_alike(result: Result, row: Row) -> bool:
-    """Whether the result's scores speak of this recipe on this data."""
-    is_same = all(result["recipe"][part] == row.recipe.recipe.parts[part] for part in PARTS)
-    stored = [source.about.get("stored") for own in row.members or [row] for source in own.sources]
-    is_same &= [each.get("stored") for each in result["backbones"]] == stored
-    return is_same and result["data"]["fingerprint"] == row.task.fingerprints(result["level"])[0]
 
 
 def _plan(request: Request) -> Row:

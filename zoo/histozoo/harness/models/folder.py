@@ -18,7 +18,7 @@ from histozoo.harness.models.extractor import Extractor
 from histozoo.harness.models.model import Linear, Member, Model, Stage
 from histozoo.harness.models.state import Shelf, Untrusted
 from histozoo.harness.options import options_of
-from histozoo.harness.registry import INLINE, Registry
+from histozoo.harness.registry import Registry, how_to_get
 from histozoo.harness.resolve import Use
 
 FORMAT = 1
@@ -150,9 +150,7 @@ class _Reader:
         entries = self.registry.named(BY_KIND[tree["kind"]], tree["name"])
         entries = [each for each in entries if each.package == tree["package"]] or entries
         if not entries:
-            how = f"Install {tree['package']}" if tree["version"] else f"Pass --plugin {tree['package']}.py"
-            how = "Pass it as `plugin=`" if tree["package"] == INLINE else how
-            raise InputError(f"it needs the {tree['kind']} {tree['name']}. {how}")
+            raise InputError(f"it needs the {tree['kind']} {tree['name']}. {how_to_get(tree)}")
         options, known = self.shelf.unpack(tree.get("options", {})), options_of(entries[0].record)
         for name in options.keys() - known.keys():
             raise InputError(f"{tree['name']} has lost its option {name}. Use its version {tree['version']}")

@@ -23,6 +23,7 @@ from histozoo.data.slides.kinds import Kind, kind_of
 from histozoo.data.stored.folder import HDF5
 from histozoo.harness.inputs import Input, Listing, find_inputs, listing_of
 
+SAME_SCALE = 1.1  # the larger of two µm/px over the smaller
 _LEAST_PATCHES = 4  # that a picture must have room for, to be cut and not taken as one
 
 
@@ -73,6 +74,20 @@ class Cutter:
         if 2 * len(large) >= len(sample):
             return min(large, default=Kind.SLIDE)
         return Kind.TILED if any(kind >= Kind.TILED for kind in large) else Kind.SLIDE
+
+    def doubts(self, given: Input, table: pd.DataFrame) -> list[str]:
+        """Where the pixels are known to be at another scale, or a scale that was typed is not used."""
+        own, is_cut = self.patches["mpp"], given.patches is None
+        scales = [given.tiling.mpp] if is_cut else table.get("mpp", pd.Series()).dropna().unique()
+        if other := [
+            mpp for mpp in scales if own and mpp != "native" and not 1 / SAME_SCALE <= mpp / own <= SAME_SCALE
+        ]:
+            return [f"It is at {other[0]:g} µm/px, and the model learnt at {own:g}: do not trust the result."]
+        if not is_cut and self.typed.keys() & {"mpp", "slide_mpp"}:
+            return ["Patches are taken as they are, whatever --mpp and --slide-mpp say."]
+        if given.tiling.mpp == "native" and self.typed.get("mpp", "native") != "native":
+            return ["It states no scale, so --mpp does not apply. Give --slide-mpp too."]
+        return []
 
     def with_tiling(self, given: Input) -> Input:
         """A flat picture is a field at the scale of the model's patches, unless a scale is known."""

@@ -23,7 +23,7 @@ from histozoo.harness import arguments
 from histozoo.harness.inputs import Input, Listing, reason_for
 from histozoo.harness.models import output, probe
 from histozoo.harness.models.extractor import Batch, Prepared, check_precision
-from histozoo.harness.models.folder import read_model
+from histozoo.harness.models.folder import ABOUT, read_model
 from histozoo.harness.models.inputs import Cutter, list_patches
 from histozoo.harness.models.model import Judged, Model, Scored
 from histozoo.harness.models.output import Outcome, Predicted
@@ -66,11 +66,12 @@ def predict(
     }
     Tiling().changed(**flags)
     arguments.check_out(out := Path(out).expanduser())
-    loaded, answers = read_model(folder := Path(model).expanduser(), load_plugins(plugin), trust_remote_code)
+    folder = path.parent if (path := Path(model).expanduser()).name == ABOUT else path
+    loaded, answers = read_model(folder, load_plugins(plugin), trust_remote_code)
     output.check_unused(out, loaded.about["id"])
     typed, stored = {name: own for name, own in flags.items() if own is not None}, loaded.about.get("stored")
     cutter = Files(stored, typed) if stored else Cutter(loaded.about["patches"], typed)
-    found = cutter.find(arguments.texts(inputs), out)
+    found = cutter.find(arguments.paths(inputs), out)
     with (
         ThreadPoolExecutor(hardware.cores()) as pool,
         ThreadPoolExecutor(hardware.cores()) as readers,
@@ -129,7 +130,7 @@ class _Job:
             raise InputError(f"the model scores whole slides, and needs {some(missing)} for every patch")
         kept, judged, features, notes = self._through_networks(given.name, listing, table)
         scored = model.finish(table.iloc[kept].reset_index(drop=True), judged, features)
-        note = " ".join([*_verdict(scored.slides), *notes, *scored.notes])
+        note = " ".join([*_verdict(scored.slides), *self.cutter.doubts(given, table), *notes, *scored.notes])
         output.claim(self.out, model.about["id"])
         record = {"place": digest(given.path), "n_patches": len(kept), "note": note}
         write_json(output.record_of(base), record)

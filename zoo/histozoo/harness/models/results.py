@@ -7,37 +7,77 @@ from typing import Any
 
 from histozoo.api.errors import InputError, some
 from histozoo.api.recipe import PARTS
-from histozoo.report.board import read_board
+from histozoo.api.records import BY_KIND
+from histozoo.data.files import digest
+from histozoo.harness.plan import Row
+from histozoo.harness.registry import Registry, how_to_get
+from histozoo.report.board import Board, read_board
 from histozoo.report.lines import table_id
 from histozoo.report.results import Result, is_leaky, ranking_score
 
 _NUMBERS = {"seed": int, "patch_px": int, "stride_px": int, "mpp": float, "slide_mpp": float}
 # A result may be anyone's, so it cannot name code to run. Nor need this machine be the one that made it.
-_NOT_TAKEN = (*PARTS, "recipe", "plugin", "device", "precision", "fractions", "train_groups", "draws")
+_NOT_TAKEN = (*PARTS, "recipe", "plugin", "device", "fractions", "train_groups", "draws")
 
 
-def choose_result(folder: Path) -> tuple[Result, int]:
-    """A row, or the best of a run; and among how many it was chosen."""
-    results = list(read_board([folder]).results.values())
-    if not results:
-        raise InputError(f"{folder} is no suite, and holds no results. Data goes after a suite, as --data.")
+def choose_result(source: Path | Board) -> tuple[Result, int, Path]:
+    """A row, or the best of a run; among how many it was chosen; and its folder."""
+    board = source if isinstance(source, Board) else read_board([source])
+    if not (results := list(board.results.values())):
+        raise InputError(f"{source} is no suite, and holds no results. Data goes after a suite, as --data.")
     largest = max(each["fraction"] for each in results)
     results = [each for each in results if each["fraction"] == largest]
     results = [each for each in results if not is_leaky(each)] or results
     if len({table_id(each) for each in results}) > 1:
         raise InputError(
-            f"{folder} has several tables, so no one row is the best. Name a row, such as "
-            f"{some((folder / 'results' / each['row'] for each in results), 1)}."
+            "That board has several tables, so no one row is the best. Name a row, such as "
+            f"{some((board.folders[each['row']] for each in results), 1)}."
         )
     best = max(results, key=lambda each: (ranking_score(each) or 0, -sum(each["seconds"].values())))
     logging.getLogger("histozoo").info("Fitting the recipe of row %s.", best["row"])
-    return best, len(results)
+    return best, len(results), board.folders[best["row"]]
 
 
-def arguments_of(result: Result) -> dict[str, Any]:
+def check_plugins(result: Result, registry: Registry) -> None:
+    for kind, uses in result["plugins"].items():
+        for own in uses:
+            if own.get("package") not in (None, "file") and not registry.named(BY_KIND[kind], own["name"]):
+                raise InputError(f"Row {result['row']} needs the {kind} {own['name']}. {how_to_get(own)}.")
+
+
+def is_of_data(result: Result, row: Row) -> bool:
+    return result["data"]["fingerprint"] == row.task.fingerprints(result["level"])[0]
+
+
+def is_alike(result: Result, row: Row) -> bool:
+    """Whether the result's scores speak of this very code, weights and data."""
+    now = [source.about for own in row.members or [row] for source in own.sources]
+    then, plugins = (
+        result["backbones"],
+        {kind: own for kind, own in result["plugins"].items() if kind != "suite"},
+    )
+    return (
+        all(result["recipe"][part] == row.recipe.recipe.parts[part] for part in PARTS)
+        and digest(plugins) == digest(row.recipe.plugins)
+        and all(
+            [each.get(key) for each in then] == [each.get(key) for each in now]
+            for key in ("stored", "weights")
+        )
+        and "int8" not in result["precision"]
+        and is_of_data(result, row)
+    )
+
+
+def arguments_of(result: Result, folder: Path) -> dict[str, Any]:
+    """A path is as it was typed, so it is also looked for from the folders above the result's."""
     _, _, suite, *words = shlex.split(result["command"])
     flags = {flag[2:].replace("-", "_"): text for flag, text in zip(words[::2], words[1::2], strict=True)}
     flags = {name: text for name, text in flags.items() if name not in _NOT_TAKEN}
+    if flags.get("precision") not in ("fp32", "int8"):
+        flags.pop("precision", None)  # this machine may have other 16 bits, or none
+    for name in flags.keys() & {"data", "pretrain_data"}:
+        places = (base / Path(flags[name]).expanduser() for base in (Path(), *folder.absolute().parents))
+        flags[name] = str(next(filter(Path.exists, places), flags[name]))
     numbers = {
         name: kind(flags[name]) for name, kind in _NUMBERS.items() if flags.get(name, "native") != "native"
     }

@@ -64,6 +64,9 @@ class Files:
     def with_tiling(self, given: Input) -> Input:
         return given
 
+    def doubts(self, given: Input, table: pd.DataFrame) -> list[str]:
+        return []
+
     def list_patches(self, given: Input) -> tuple[Listing, pd.DataFrame]:
         """The listing's `features` are the table's."""
         file, own = open_features(given.path), self.stored

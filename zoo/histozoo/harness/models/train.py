@@ -19,18 +19,18 @@ from histozoo.engine.extract import extract
 from histozoo.harness.cell import Cell
 from histozoo.harness.models import probe
 from histozoo.harness.models.extractor import Extractor
+from histozoo.harness.models.inputs import SAME_SCALE
 from histozoo.harness.models.model import Linear, Member, Model, Stage
 from histozoo.harness.models.stored import describe_stored
 from histozoo.harness.plan import Row
 from histozoo.harness.predictor import Predictor, read_inputs
 from histozoo.harness.record import LIBRARIES
-from histozoo.harness.registry import Registry
+from histozoo.harness.registry import GROUP, Registry, how_to_get
 from histozoo.harness.resolve import find_one
 from histozoo.harness.reuse import Ensemble
 from histozoo.report.maps import palette
 from histozoo.training.saved import Saved, Seen, write_model
 
-_SAME_SCALE = 1.1  # the largest of the patches' µm/px over the smallest
 _MOST_MEAN_CHANGE = {True: 0.02, False: 0.15}  # of the probabilities, by whether all ran in fp32
 
 
@@ -115,6 +115,12 @@ def _about(row: Row, cell: Cell, predictors: list[Predictor]) -> dict[str, Any]:
     origins = [each.origin(each.row) for each in predictors]
     notes = [*samples.notes, *(note for own in origins for note in own.notes), *cell.notes]
     every = [*samples.classes, *(name for name in cell.classes if name not in samples.classes)]
+    outside = [
+        use
+        for own in (row, *row.members)
+        for use in own.recipe.uses
+        if use.entry and use.entry.package != GROUP
+    ]
     counts = samples.table["label"].value_counts()
     return {
         "id": row.id,
@@ -135,6 +141,11 @@ def _about(row: Row, cell: Cell, predictors: list[Predictor]) -> dict[str, Any]:
             **{f"n_{name}s": own.nunique() for name, own in samples.table.filter(["group", "slide"]).items()},
         },
         "seed": task.seed,
+        "needs": list(
+            dict.fromkeys(
+                f"the {use.record.kind} {use.record.name} ({how_to_get(use.identity)})" for use in outside
+            )
+        ),
         "backbones": [each for own in origins for each in own.backbones],
         "notes": list(dict.fromkeys(note.removeprefix(f"Row {row.id}: ") for note in notes)),
         "versions": {"python": platform.python_version(), **hardware.versions(LIBRARIES)},
@@ -145,7 +156,7 @@ def _about(row: Row, cell: Cell, predictors: list[Predictor]) -> dict[str, Any]:
 def _patches(samples: Samples, areas: Any) -> dict[str, Any]:
     """What new data must be cut to."""
     scales = samples.table["mpp"].to_numpy(float) if "mpp" in samples.table else np.array([np.nan])
-    mpp = float(np.median(scales)) if 0 < scales.max() <= _SAME_SCALE * scales.min() else None
+    mpp = float(np.median(scales)) if 0 < scales.max() <= SAME_SCALE * scales.min() else None
     return {
         "from": "fields" if samples.are_fields else "slides" if samples.slides else "files",
         "px": round(float(np.median(areas)) ** 0.5),
