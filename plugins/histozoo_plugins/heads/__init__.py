@@ -1,5 +1,6 @@
 """The built-in heads. An option left at None is chosen on the inner folds."""
 
+from functools import partial
 from typing import Any
 
 import histozoo
@@ -87,16 +88,17 @@ def knn(k: int | None = None, balanced: bool = True) -> Any:
 
 @histozoo.hookimpl
 def histozoo_heads() -> list[histozoo.Head]:
+    threaded = partial(histozoo.Head, concurrent=True)  # the kernel heads use all cores for one fold
     return [
-        histozoo.Head("logistic", logistic, summary="Multinomial logistic regression"),
-        histozoo.Head("late-fusion", late_fusion, summary="A logistic head a backbone of a+b, averaged"),
-        histozoo.Head("site-logistic", site_logistic, summary="Logistic, discounting how sites differ"),
-        histozoo.Head("linear-svm", linear_svm, summary="Linear SVMs, one class against the rest"),
+        threaded("logistic", logistic, summary="Multinomial logistic regression"),
+        threaded("late-fusion", late_fusion, summary="A logistic head a backbone of a+b, averaged"),
+        threaded("site-logistic", site_logistic, summary="Logistic, discounting how sites differ"),
+        threaded("linear-svm", linear_svm, summary="Linear SVMs, one class against the rest"),
         histozoo.Head("rbf-svm", rbf_svm, summary="Gaussian-kernel SVMs, one class against one"),
-        histozoo.Head("ecoc-svm", ecoc_svm, summary="Linear SVMs, one against one, decoded by hinge loss"),
+        threaded("ecoc-svm", ecoc_svm, summary="Linear SVMs, one against one, decoded by hinge loss"),
         histozoo.Head(
             "cascade-svm", cascade_svm, summary="A linear SVM, then a polynomial one for look-alikes"
         ),
-        histozoo.Head("ordinal", ordinal, summary="Proportional odds, for scores such as 0, 1+, 2+, 3+"),
-        histozoo.Head("knn", knn, summary="Weighted votes of the nearest patches by cosine"),
+        threaded("ordinal", ordinal, summary="Proportional odds, for scores such as 0, 1+, 2+, 3+"),
+        threaded("knn", knn, summary="Weighted votes of the nearest patches by cosine"),
     ]

@@ -96,6 +96,8 @@ class Scaled(BaseEstimator):
 
 
 class TunedHead(ClassifierMixin, Scaled):
+    takes_likeliest = True
+
     def predict_proba(self, X: Array) -> Array:
         return self._probabilities(self.scale(X))
 

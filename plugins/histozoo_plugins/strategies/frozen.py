@@ -24,13 +24,15 @@ class Frozen:
         views = range(patches.n_views if self.test_views else 1)
         return np.mean([self.head.predict_proba(patches.features(view)) for view in views], axis=0)
 
-    def predict(self, patches: histozoo.Patches) -> NDArray[Any]:
-        if self.test_views and patches.n_views > 1:
-            return self.predict_proba(patches).argmax(axis=1)
+    def predict(self, patches: histozoo.Patches) -> NDArray[Any] | None:
+        if (self.test_views and patches.n_views > 1) or self.head.takes_likeliest:
+            return None
         return self.head.predict(patches.features())
 
 
 @histozoo.hookimpl
 def histozoo_strategies() -> list[histozoo.Strategy]:
     summary = "A head on the features of an unchanged backbone"
-    return [histozoo.Strategy("frozen", Frozen, head="logistic", default=True, summary=summary)]
+    return [
+        histozoo.Strategy("frozen", Frozen, head="logistic", default=True, concurrent=True, summary=summary)
+    ]

@@ -58,6 +58,10 @@ class Patches(Protocol):
 
 
 class FittedHead(Protocol):
+    @property
+    def takes_likeliest(self) -> bool:
+        """Whether `predict` would only repeat the work of `predict_proba`."""
+
     def predict_proba(self, features: Array) -> Array:
         """One column for each of `Training.classes`, even one that training lacked."""
 

@@ -153,6 +153,8 @@ class Strategy(Record):
     """The head to use when the recipe names none. None if the strategy takes no head."""
     default: bool = False
     """Whether recipes that name no strategy use this one."""
+    concurrent: bool = False
+    """Whether several folds may be fitted at once, in threads."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +163,9 @@ class Head(Record):
 
     kind = "head"
     make: Callable[..., Any]
+    _: KW_ONLY
+    concurrent: bool = False
+    """Whether several folds may be fitted at once, in threads."""
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class Cell:
         self.notes: list[str] = []
 
     def run(self, on_fold: Callable[[], object]) -> Outcome:
+        self.predictor.fit_together(self.row.portion.folds)
         for fold in self.row.portion.folds:
             self.run_fold(fold)
             on_fold()

@@ -69,6 +69,10 @@ class HeadChain:
     def details_(self) -> dict[str, Any]:
         return {key: value for step in self.steps for key, value in getattr(step, "details_", {}).items()}
 
+    @property
+    def takes_likeliest(self) -> bool:
+        return getattr(self.steps[-1], "takes_likeliest", not hasattr(self.steps[-1], "predict"))
+
     def predict(self, features: Array) -> Array:
         if not hasattr(self.steps[-1], "predict"):
             return self.predict_proba(features).argmax(axis=1)

@@ -32,7 +32,8 @@ def lacking(record: Any, table: pd.DataFrame) -> list[str]:
 def judge(model: Any, patches: Patches, classes: Sequence[str], who: str) -> tuple[Array, Array]:
     """A strategy's probabilities, and the positions of the classes that it chooses."""
     own = checked(model.predict_proba(patches), (len(patches), len(classes)), who)
-    return own, model.predict(patches) if hasattr(model, "predict") else own.argmax(axis=1)
+    chosen = model.predict(patches) if hasattr(model, "predict") else None
+    return own, own.argmax(axis=1) if chosen is None else chosen
 
 
 def predictions_of(

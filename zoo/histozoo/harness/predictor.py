@@ -2,18 +2,21 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from histozoo.api.contracts import Array, Predictions
 from histozoo.api.errors import InputError, describe
 from histozoo.data.folds import inner_folds
 from histozoo.data.splits import Fold
+from histozoo.engine import hardware
 from histozoo.harness.fitter import Fitter
 from histozoo.harness.patches import Pixels
 from histozoo.harness.pictures import explanations
@@ -23,6 +26,7 @@ from histozoo.harness.stored import read_stored
 
 log = logging.getLogger("histozoo")
 _AT_ONCE = 50_000  # patches
+_MOST_NUMBERS = 1 << 27  # in the training features of all the folds that are fitted at once
 
 
 @dataclass
@@ -105,6 +109,23 @@ class Predictor:
             for at, source in enumerate(row.sources)
         ]
         return Origin(inputs.seconds, inputs.hardware, notes, backbones)
+
+    def fit_together(self, folds: Sequence[Fold]) -> None:
+        """A head's products are too thin to share well among cores, so whole folds share them, if small."""
+        uses: list[Any] = [self.row.recipe.strategy, *self.row.recipe.heads]
+        folds = [fold for fold in folds if (fold.name, fold.draw) not in self._held_out]
+        if not (folds and all(use and use.record.concurrent for use in uses)):
+            return
+        width = sum(np.prod(block.shape[1:]) for block in self._inputs().features)
+        room = _MOST_NUMBERS // max(1, width * max(len(fold.train) for fold in folds))
+        if (n_threads := min(hardware.cores(), len(folds), room)) < 2:
+            return
+        _, began = self.fitter, time.perf_counter()
+        with threadpool_limits(hardware.cores() // n_threads), ThreadPoolExecutor(n_threads) as pool:
+            done = list(pool.map(self.held_out, folds))
+        share = (time.perf_counter() - began) / sum(sum(each.seconds.values()) for each in done)
+        for each in done:  # together they cost what the clock shows
+            each.seconds = {phase: seconds * share for phase, seconds in each.seconds.items()}
 
     def held_out(self, fold: Fold) -> Predicted:
         if (key := (fold.name, fold.draw)) not in self._held_out:

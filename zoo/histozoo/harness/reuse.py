@@ -63,6 +63,9 @@ class Stored(Predictor):
         notes = [note.replace(f"Row {self.row.id}:", f"Row {row.id}:") for note in result["notes"]]
         return Origin(seconds, result["hardware"]["features"], notes, result["backbones"])
 
+    def fit_together(self, folds: Sequence[Fold]) -> None:
+        """They are read, not fitted."""
+
     def held_out(self, fold: Fold) -> Predicted:
         classes, parts = self.row.task.trained, {}
         for split, rows in fold.held_out.items():

@@ -17,8 +17,10 @@ _FORMULA = re.compile(r"(?!(?:[+-]?\d+(?:\.\d+)?|[+-]+|\+/-)$)'*[=+\-@\t\r]")
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """A cell that would start a formula gets a leading apostrophe."""
     texts = table.select_dtypes(exclude=["number", "bool"])
-    escaped = {name: [_escape(cell) for cell in texts[name]] for name in texts}
-    table = table.assign(**escaped)
+    risky = (
+        name for name in texts if any(_escape(cell) is not cell for cell in texts[name].unique().tolist())
+    )
+    table = table.assign(**{name: list(map(_escape, texts[name].tolist())) for name in risky})
     text = table.to_csv(index=False, lineterminator="\n")
     # Python quotes a cell for its carriage return only where lines end in one.
     write_text(path, table.to_csv(index=False, lineterminator="\r\n") if "\r" in text else text)
