@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test tutorials lint speed leaderboards site
@@ -27,8 +27,8 @@ leaderboards: .venv/installed
 site: .venv/installed
 	$(BIN)/histozoo leaderboard leaderboards/*/results --out site
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --editable ".[dev]"
 	touch $@
 
