@@ -324,10 +324,14 @@ def test_a_downloaded_folder_runs_under_the_records_name(tmp_path, table, hub):
     assert not hub.asked
 
 
-def test_a_folder_without_a_config_names_its_weights_file(tmp_path):
-    (tmp_path / "pytorch_model.bin").touch()
+def test_a_folder_without_a_config_gives_its_one_weights_file(tmp_path):
+    (tmp_path / "pytorch_model.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
+    record = replace(NAMED["kaiko-s16"], weights=tmp_path)
+    with pytest.raises(WeightsError, match=r"pytorch_model\.bin is only Git LFS's pointer"):
+        features(record)
+    (tmp_path / "other.pth").touch()
     with pytest.raises(WeightsError, match=r"such as .*pytorch_model\.bin"):
-        features(replace(NAMED["uni"], weights=tmp_path))
+        features(record)
 
 
 def test_a_gated_model_says_where_to_ask_and_how_to_use_a_copy():

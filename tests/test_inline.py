@@ -173,3 +173,11 @@ def test_paths_in_a_suites_recipes_count_from_its_folder(table, root):
     histozoo.embed(table, backbone="lbp", out="features")
     (root / "own.toml").write_text(f'data = "{table.name}"\nrecipes = [{{ backbone = "features" }}]')
     assert only_row(histozoo.run(root / "own.toml"))[0]["recipe"]["backbone"] == str(root / "features")
+
+
+def test_annotations_may_name_what_is_never_imported(table):
+    def shade(image: Picture, top: int = 255, other: Picture | None = None):  # noqa: F821
+        return image.clip(0, top).mean((0, 1))
+
+    board = histozoo.run("classify", table, backbone=shade, option="shade:top=200", baseline=False)
+    assert only_row(board)[0]["plugins"]["backbone"][0]["options"] == {"top": 200}

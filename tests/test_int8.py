@@ -10,8 +10,7 @@ import histozoo
 from helpers import invoke, only_row
 from histozoo.engine import runtime
 
-with_openvino = pytest.importorskip("histozoo.engine.with_openvino")
-pytestmark = pytest.mark.skipif(not with_openvino.has_int8(), reason="the processor has no native int8")
+pytest.importorskip("openvino")
 
 
 def features(inputs, backbone, precision, out):

@@ -227,9 +227,12 @@ def test_weights_that_a_factory_loads_itself_are_part_of_the_key(tmp_path):
     assert len(keys) == 2
 
 
-class Untraceable(torch.nn.Module):
-    """Tracing on a black image takes the first branch for good."""
+class Shy(torch.nn.Module):
+    def forward(self, images):
+        return images.mean((2, 3)) if torch.compiler.is_exporting() else images.amax((2, 3))
 
+
+class Branchy(torch.nn.Module):
     def forward(self, images):
         return images.mean((2, 3)) if images.max() < 0 else images.amax((2, 3))
 
@@ -242,11 +245,18 @@ class Unsteady(torch.nn.Module):
 @pytest.mark.parametrize("large_bytes", [1 << 28, -1])
 def test_a_graph_that_disagrees_is_dropped_for_pytorch(large_bytes, monkeypatch):
     monkeypatch.setattr(runtime, "_LARGE_BYTES", large_bytes)  # a large network is let go of, and built again
-    prepared, features = in_engine(Backbone("branchy", network=Untraceable, size_px=32, **RESNET))
+    prepared, features = in_engine(Backbone("branchy", network=Shy, size_px=32, **RESNET))
     assert (prepared.checked.runtime, prepared.checked.fallback) == (
         "torch-cpu",
         "its converted graph disagrees with PyTorch",
     )
+    close(features, batch(**RESNET).amax((2, 3)))
+
+
+def test_a_network_that_will_not_export_falls_back_quietly(capfd):
+    prepared, features = in_engine(Backbone("branchy", network=Branchy, size_px=32, **RESNET))
+    assert prepared.checked.runtime == "torch-cpu" and "data-dependent" in prepared.checked.fallback
+    assert not capfd.readouterr().err
     close(features, batch(**RESNET).amax((2, 3)))
 
 

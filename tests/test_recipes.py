@@ -51,7 +51,7 @@ def test_a_recipe_can_be_toml():
 
 
 def make(
-    n_trees: "int | None" = 1,
+    n_trees: int | None = 1,
     on: bool = True,
     kind: Literal["a", "b"] = "a",
     file: Path = Path(),

@@ -1,7 +1,5 @@
 """The public sets' own files, as tables of samples. Each reader gets the top folder of a copy."""
 
-from __future__ import annotations
-
 import glob
 import re
 from collections.abc import Callable

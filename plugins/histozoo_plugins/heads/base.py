@@ -6,7 +6,7 @@ arrays, which no library's version can outdate, and renaming one needs a `__sets
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,6 @@ from sklearn.preprocessing import StandardScaler
 import histozoo
 
 Array = NDArray[Any]
-T = TypeVar("T")
 # A feature that hardly varies in training would swamp the rest when it does vary.
 _MAX_DEVIATIONS = 10
 _SCALED_AT_ONCE = 8192
@@ -108,7 +107,7 @@ class TunedHead(ClassifierMixin, Scaled):
         raise NotImplementedError
 
 
-def lowest(trials: Iterable[tuple[float, T]]) -> T:
+def lowest[T](trials: Iterable[tuple[float, T]]) -> T:
     """The trial of least loss. Trials run from strong regularisation to weak, so the dear ones come
     last: they are left untried once the loss has clearly turned upwards, or has all but vanished."""
     best: tuple[float, T] | None = None

@@ -4,10 +4,9 @@ The harness builds a fresh strategy, corrector or aggregator for every fold. Any
 head, may leave a JSON-like dict in `details_` when fitted: it is saved with the result.
 """
 
-from __future__ import annotations
-
 import inspect
-from collections.abc import Callable, Sequence
+from annotationlib import Format
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -171,7 +170,12 @@ class AggregatorModel(Protocol):
         """
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Its annotations may name what only type checkers import."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 def offer(function: Callable[..., Any], **extras: Any) -> dict[str, Any]:
     """Those of the extras that the function asks for by name."""
-    wanted = inspect.signature(function).parameters
+    wanted = parameters_of(function)
     return {name: value for name, value in extras.items() if name in wanted}

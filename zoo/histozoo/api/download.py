@@ -1,7 +1,5 @@
 """Where a public data set is published, and on what terms."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass

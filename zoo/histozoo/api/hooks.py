@@ -3,13 +3,11 @@
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import pluggy
 
 from histozoo.api.records import Aggregator, Backbone, Corrector, Head, Preset, Strategy, Suite, Transform
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _Marker:
@@ -19,9 +17,9 @@ class _Marker:
         self.imported: dict[str, float] = {}
 
     @overload
-    def __call__(self, function: F) -> F: ...
+    def __call__[F: Callable[..., Any]](self, function: F) -> F: ...
     @overload
-    def __call__(self, **options: Any) -> Callable[[F], F]: ...
+    def __call__[F: Callable[..., Any]](self, **options: Any) -> Callable[[F], F]: ...
 
     def __call__(self, function: Any = None, **options: Any) -> Any:
         if function is None:

@@ -1,7 +1,5 @@
 """Recipes, and the `name:key=value,key=value+next` shorthand for their parts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace

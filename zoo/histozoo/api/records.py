@@ -1,7 +1,5 @@
 """What hooks return. A plugin's options are the keyword parameters of the callable in its record."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -111,7 +109,7 @@ class Backbone(Record):
             raise TypeError(f"backbone {self.name!r} has {given[0]}, which goes with a source only")
         try:
             json.dumps(dict(self.timm_args))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TypeError(
                 f"backbone {self.name!r} takes plain data in timm_args, as in {{'act_layer': 'SiLU'}}"
             ) from None

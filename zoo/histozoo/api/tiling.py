@@ -45,7 +45,7 @@ class Tiling:
     def stride(self) -> int:
         return self.patch_px if self.stride_px is None else self.stride_px
 
-    def changed(self, **given: Any) -> "Tiling":
+    def changed(self, **given: Any) -> Tiling:
         """With the values that are not None. A new patch size keeps the share by which patches overlap."""
         given = {name: value for name, value in given.items() if value is not None}
         if self.stride_px and isinstance(given.get("patch_px"), int):

@@ -76,4 +76,5 @@ def main() -> None:
     try:
         cli(prog_name="histozoo")
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # which would report what is frozen as leaks
+            gc.freeze()

@@ -23,7 +23,7 @@ def _part(*flags: str, help: str) -> Callable[..., Any]:
     return click.option(*flags, multiple=True, metavar="NAME", help=help)
 
 
-def print_board(board: "Board") -> None:
+def print_board(board: Board) -> None:
     click.echo(board)
     pages = {"Pictures": board.gallery, "Leaderboard": board.page}
     click.echo("".join(f"\n{name}: {path.resolve()}" for name, path in pages.items() if path))

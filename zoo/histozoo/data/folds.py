@@ -28,7 +28,7 @@ def deal(units: Array, strata: Array, n_folds: int, seed: int) -> Array:
     any single fold, so that every training set has it. There are fewer folds if units are fewer.
     """
     units = np.unique(units, return_inverse=True)[1]
-    n_folds = min(n_folds, units.max() + 1)
+    n_folds = min(n_folds, int(units.max()) + 1)
     counts = np.zeros((units.max() + 1, max(strata.max(), 0) + 1), np.int32)
     np.add.at(counts, (units[strata >= 0], strata[strata >= 0]), 1)
     total, sizes = np.maximum(counts.sum(0), 1), counts.sum(1)

@@ -80,6 +80,8 @@ def _from_paths(table: pd.DataFrame, regex: str, source: str) -> pd.Series:
         *folders, last = (((match := pattern.search(path)) and match[part]) or "").split("/")
         return "/".join([*(name for name in folders if name != label and not split_of(name)), last])
 
-    groups = pd.Series(list(map(group, table["id"], table["label"])), index=table.index, dtype=object)
+    groups = pd.Series(
+        list(map(group, table["id"], table["label"], strict=True)), index=table.index, dtype=object
+    )
     refuse(table, groups == "", source, "id", f"does not match --group-from '{regex}'.")
     return groups

@@ -65,7 +65,7 @@ def _read(file: Path) -> tuple[dict[str, Any], int]:
             about, n_rows = dict(stored.attrs), len(stored["features"])
         if about["histozoo_format"] > FORMAT:
             raise InputError(f"{file} is from a later histozoo. Upgrade, or choose another --out")
-    except (OSError, KeyError):
+    except OSError, KeyError:
         raise InputError(f"{file} is damaged, or not histozoo's. Move it, or choose another --out") from None
     return about, n_rows
 

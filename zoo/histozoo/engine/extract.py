@@ -46,7 +46,7 @@ class Job:
     computed: int = 0
     _shape: tuple[int, ...] | None = field(default=None, repr=False)
 
-    def keys(self, scan: "Scan") -> list[bytes]:
+    def keys(self, scan: Scan) -> list[bytes]:
         return self.views.keys if self.views else scan.digests.tolist()
 
 
@@ -56,7 +56,7 @@ def missing(job: Job, keys: Sequence[bytes]) -> set[int]:
     return {at for key, at in firsts.items() if key not in job.store}
 
 
-def extract(jobs: Sequence[Job], scan: "Scan", span: range | None = None) -> None:
+def extract(jobs: Sequence[Job], scan: Scan, span: range | None = None) -> None:
     """For all samples, or those in `span`. A job that fails keeps its `error`, and the others go on."""
     keys = {job: job.keys(scan) for job in jobs}
     wanted = {job: {at for at in missing(job, keys[job]) if span is None or at in span} for job in jobs}

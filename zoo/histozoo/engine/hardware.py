@@ -61,6 +61,11 @@ def cpu_has_bf16() -> bool:
     return "avx512_bf16" in cpu()["flags"]
 
 
+def cpu_overflows_int8() -> bool:
+    """Without VNNI, x86 sums 8-bit products in 16 bits. Where the flags are unknown, it may."""
+    return platform.machine().lower() in ("x86_64", "amd64") and "vnni" not in cpu()["flags"]
+
+
 def check_native(precision: str, native: Collection[str]) -> None:
     if precision != "auto" and precision not in native:
         raise InputError(f"This hardware has no native {precision}. Choose from: auto, {', '.join(native)}.")

@@ -12,9 +12,9 @@ import openvino as ov
 from numpy.lib.stride_tricks import sliding_window_view
 
 from histozoo.api.contracts import Array, Image
+from histozoo.engine import hardware
 from histozoo.engine.with_openvino import GRAPH
 
-_LEVELS = 127
 _MOST_INPUTS = 1152  # of one filter. Larger ones are deep in a network, with too few places to learn from
 _PLACES = 24  # along a side of each map
 _SMOOTHING = 0.6  # NNCF's 0.95 more than doubled DINOv2's error on tissue
@@ -32,10 +32,11 @@ def quantise(source: Path, target: Path, images: Sequence[Image]) -> None:
     shape = list(graph.input().shape)
     batches = list(np.resize(images, (-(-len(images) // shape[0]), *shape)))
     attends = any(op.get_type_name() in ("ScaledDotProductAttention", "Softmax") for op in graph.get_ops())
+    overflows = hardware.cpu_overflows_int8()  # NNCF then halves the range of the weights
     if not attends:
-        _round_filters(graph, batches)
+        _round_filters(graph, batches, 63.5 if overflows else 127)
     settings = advanced.AdvancedQuantizationParameters(
-        overflow_fix=advanced.OverflowFix.DISABLE,  # only processors without VNNI need it
+        overflow_fix=advanced.OverflowFix.ENABLE if overflows else advanced.OverflowFix.DISABLE,
         activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
         smooth_quant_alphas=advanced.AdvancedSmoothQuantParameters(matmul=_SMOOTHING),
     )
@@ -51,7 +52,7 @@ def quantise(source: Path, target: Path, images: Sequence[Image]) -> None:
     ov.save_model(graph, target / GRAPH, compress_to_fp16=False)
 
 
-def _round_filters(graph: Any, batches: Sequence[Array]) -> None:
+def _round_filters(graph: Any, batches: Sequence[Array], levels: float) -> None:
     """Puts them on the levels that NNCF will choose. Plain rounding was ResNet-50's main error."""
     layers = [
         op
@@ -79,22 +80,24 @@ def _round_filters(graph: Any, batches: Sequence[Array]) -> None:
             rows = windows[:, :, ::step, ::step].transpose(0, 2, 3, 1, 4, 5).reshape(-1, own[0].size)
             moments[at] += (rows := rows.astype(float)).T @ rows
     for op, own, moment in zip(layers, filters, moments, strict=True):
-        rounded = round_together(own.reshape(len(own), -1), moment).reshape(own.shape).astype(own.dtype)
+        rounded = (
+            round_together(own.reshape(len(own), -1), moment, levels).reshape(own.shape).astype(own.dtype)
+        )
         op.input(1).replace_source_output(ov.opset13.constant(rounded).output(0))
 
 
-def round_together(weights: Array, moment: Array) -> Array:
-    """Each row to whole steps of its largest weight over 127, so that later weights make up for errors.
+def round_together(weights: Array, moment: Array, levels: float = 127) -> Array:
+    """Each row to whole steps of its largest weight over `levels`, so that later weights make up for errors.
 
     `moment` is that of the inputs, X'X. Frantar et al., GPTQ, arXiv:2210.17323.
     """
     rounded, errors = weights.astype(float), np.zeros(weights.shape)
-    steps, largest = abs(rounded).max(axis=1).clip(1e-30) / _LEVELS, abs(rounded).argmax(axis=1)
+    steps, largest = abs(rounded).max(axis=1).clip(1e-30) / levels, abs(rounded).argmax(axis=1)
     damped = moment + np.eye(len(moment)) * (1e-4 * moment.diagonal().mean() + 1e-12)
     upper = np.linalg.cholesky(np.linalg.inv(damped)).T
     for at in range(len(moment)):
         wanted = rounded[:, at] - errors[:, :at] @ upper[:at, at]
-        nearest = (wanted / steps).round().clip(-_LEVELS, _LEVELS) * steps
+        nearest = (wanted / steps).round().clip(-int(levels), int(levels)) * steps
         rounded[:, at] = np.where(largest == at, rounded[:, at], nearest)  # it sets the step
         errors[:, at] = (wanted - rounded[:, at]) / upper[at, at]
     return rounded

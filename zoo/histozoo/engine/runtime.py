@@ -58,7 +58,7 @@ class Runtime:
     folder: Path
     checked: Checked
     precision: str
-    exact: "Runtime | None" = None
+    exact: Runtime | None = None
     """In fp32, for one in int8."""
 
     @property
@@ -121,10 +121,8 @@ def refuse_if_astray(name: str, by: float | None, where: str) -> None:
 
 
 def _check_int8(exact: Runtime, folder: Path, pool: Executor) -> Checked:
-    from histozoo.engine import quantise, with_openvino
+    from histozoo.engine import quantise
 
-    if not with_openvino.has_int8():
-        raise InputError("This processor has no native int8. Use --precision auto.")
     log.info("Quantising %s (once).", exact.blueprint.record.name)
     began, own = time.perf_counter(), exact.checked
     images = list(map(_resizer(own.preprocessing), probe_images(_CALIBRATION_IMAGES, seed=1)))

@@ -5,7 +5,7 @@ import struct
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -66,7 +66,7 @@ class Store:
             try:
                 with np.load(shard) as arrays:
                     _index(places, shard.name, arrays["keys"].tolist())
-            except (BadZipFile, EOFError, ValueError, KeyError):
+            except BadZipFile, EOFError, ValueError, KeyError:
                 shard.unlink(missing_ok=True)  # cut short by something else: compute it again
         return places
 
@@ -132,7 +132,8 @@ def _mapper(shard: Path, values: Array) -> Callable[[], Array]:
         file.seek(member.header_offset + 26)  # where a ZIP header has the lengths of its last two fields
         end = sum(struct.unpack("<HH", file.read(4))) + file.tell() + member.file_size
     order = "F" if np.isfortran(values) else "C"
-    return partial(np.memmap, shard, values.dtype, "r", end - values.nbytes, values.shape, order)
+    layout: tuple[Any, ...] = values.dtype, "r", end - values.nbytes, values.shape, order
+    return lambda: np.memmap(shard, *layout)
 
 
 def _index(places: dict[bytes, tuple[str, int]], shard: str, keys: Iterable[bytes]) -> None:

@@ -1,9 +1,11 @@
 """Frozen networks on a CPU: one OpenVINO stream a core."""
 
+import io
 import logging
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from contextlib import redirect_stderr
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
@@ -33,13 +35,6 @@ def native_precisions() -> list[str]:
     return [name for name in ("bf16", "fp16") if name.upper() in native]
 
 
-def has_int8() -> bool:
-    """Without VNNI, x86 sums 8-bit products in 16 bits, which overflow."""
-    flags = hardware.cpu()["flags"]
-    native = "INT8" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return native and ("vnni" in flags or "sse2" not in flags)
-
-
 def export(encoder: Any, folder: Path) -> None:
     import torch
 
@@ -47,10 +42,12 @@ def export(encoder: Any, folder: Path) -> None:
     example = torch.zeros(
         (int(np.clip(_BATCH_PIXELS // size_px**2, *_BATCHES)), size_px, size_px, 3), dtype=torch.uint8
     )
-    logging.getLogger("openvino").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        traced = torch.jit.trace(encoder, example, check_trace=False)  # the caller's check is stricter
-        graph = ov.convert_model(traced, example_input=example, input=[(list(example.shape), ov.Type.u8)])
+    for name in ("openvino", "torch.fx"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    # A failed export prints its whole graph. The caller says why it failed.
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), torch.no_grad():
+        program = torch.export.export(encoder, (example,))
+        graph = ov.convert_model(program, input=[(list(example.shape), ov.Type.u8)])
     ov.save_model(graph, folder / GRAPH, compress_to_fp16=False)
 
 

@@ -3,14 +3,12 @@
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from histozoo.engine import hardware
 
-A = TypeVar("A")
-B = TypeVar("B")
 GPU_BATCH = 128
 """The most images that a frozen network takes at once. Every smaller batch divides it."""
 _WORTH_A_THREAD_SECONDS = 1.8e-4  # below this, handing the GIL over costs more than a second core gains
@@ -22,7 +20,7 @@ def progress(task: str, total: int, unit: str) -> Any:
     return tqdm(desc=task, total=total, unit=unit, bar_format=_FORMAT, disable=hidden, leave=False)
 
 
-def spread(pool: Executor, function: Callable[[A], B], items: Sequence[A]) -> list[B]:
+def spread[A, B](pool: Executor, function: Callable[[A], B], items: Sequence[A]) -> list[B]:
     """`pool.map` for small items: one task a core, or none where the first items prove too quick to share."""
     if len(items) <= 8 * hardware.cores():
         return list(pool.map(function, items))
@@ -34,13 +32,13 @@ def spread(pool: Executor, function: Callable[[A], B], items: Sequence[A]) -> li
     return results + [each for share in done for each in share]
 
 
-def shares(items: Sequence[A]) -> list[Sequence[A]]:
+def shares[A](items: Sequence[A]) -> list[Sequence[A]]:
     """One for each core."""
     step = -(-len(items) // hardware.cores()) or 1
     return [items[start : start + step] for start in range(0, len(items), step)]
 
 
-def ahead(items: Iterator[A]) -> Generator[A, None, None]:
+def ahead[A](items: Iterator[A]) -> Generator[A]:
     """The next item is made in a thread while the caller has this one. None is no item."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)

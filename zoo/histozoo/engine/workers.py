@@ -16,14 +16,13 @@ from contextlib import suppress
 from itertools import pairwise
 from operator import call
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from histozoo.engine import hardware
 from histozoo.engine.work import shares, spread
 
-B = TypeVar("B")
 _WORTH_STARTING = 2048  # images
 _SERVE = "import sys; sys.path[:] = sys.argv[1:]; from histozoo.engine.workers import serve; serve()"
 _LENGTHS = struct.Struct("qq")
@@ -41,7 +40,7 @@ class Workers:
         self._expected += count
         self.are_on = self._expected >= _WORTH_STARTING and os.name == "posix" and hardware.feeds_a_gpu()
 
-    def run(self, tasks: Sequence[Callable[[], B]]) -> list[B]:
+    def run[B](self, tasks: Sequence[Callable[[], B]]) -> list[B]:
         """One after the other, while this thread waits."""
         if not self.are_on:
             return list(map(call, tasks))
@@ -52,14 +51,14 @@ class Workers:
         try:
             _send(line, tasks)
             answer = _receive(line)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise ChildProcessError("A process that decodes images died. Is memory short?") from None
         self._idle.put(line)
         if isinstance(answer, Exception):
             raise answer
         return answer
 
-    def map(self, pool: Executor, tasks: Sequence[Callable[[], B]]) -> list[B]:
+    def map[B](self, pool: Executor, tasks: Sequence[Callable[[], B]]) -> list[B]:
         """On all cores."""
         if not self.are_on:
             return spread(pool, call, tasks)
@@ -78,7 +77,7 @@ class Workers:
         self._started.append((process, ours))
         return ours
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Workers:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from histozoo.harness.task import Task
 
 
-def obstacle(recipe: Resolved, task: "Task") -> tuple[str, str] | None:
+def obstacle(recipe: Resolved, task: Task) -> tuple[str, str] | None:
     """The first corrector that cannot work on this task, and why."""
     classes = task.trained
     for use in recipe.correctors:

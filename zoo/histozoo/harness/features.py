@@ -12,7 +12,6 @@ from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
 from histozoo.api.records import NETWORK_SETTINGS, UNDISCLOSED, Backbone
 from histozoo.data.files import digest
-from histozoo.data.stored.features import Features
 from histozoo.engine import hardware
 from histozoo.engine.blueprint import Blueprint, check_settings, draw_up
 from histozoo.engine.extract import Job
@@ -27,6 +26,7 @@ from histozoo.training.saved import read_saved
 from histozoo.training.setup import Setup, choose_setup
 
 if TYPE_CHECKING:
+    from histozoo.data.stored.features import Features
     from histozoo.engine.scan import Scan
 
 _SAMPLED = 16
@@ -47,7 +47,7 @@ class Source:
 
 
 class Sources:
-    def __init__(self, device: str, precision: str, scan: "Scan | None" = None) -> None:
+    def __init__(self, device: str, precision: str, scan: Scan | None = None) -> None:
         """Without a scan, the jobs have no views: the caller transforms its own images."""
         self._device, self._precision, self._scan = device, precision, scan
         self._made: dict[str, Any] = {}
@@ -146,7 +146,7 @@ def with_settings(use: Use[Backbone]) -> tuple[Backbone, dict[str, Any]]:
     return record, {key: value for key, value in use.options.items() if key not in NETWORK_SETTINGS}
 
 
-def _straying_on_data(runtime: Runtime, scan: "Scan", views: Viewer | None, identity: Any) -> float:
+def _straying_on_data(runtime: Runtime, scan: Scan, views: Viewer | None, identity: Any) -> float:
     """Tissue strays further than the synthetic images that calibrated the graph. It changes no feature."""
     rows, name = spaced(len(scan.digests), _SAMPLED), runtime.blueprint.record.name
     key = bytes.fromhex(digest(scan.digests[rows].tobytes().hex()))

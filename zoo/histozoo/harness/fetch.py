@@ -86,7 +86,7 @@ def _unfinished(download: Download, folder: Path) -> list[Download.File]:
     def is_done(file: Download.File) -> bool:
         try:
             receipt = json.loads((folder / _WORK / "done" / file.name).read_bytes())
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+        except FileNotFoundError, NotADirectoryError, ValueError:
             return False
         is_there = all((folder / name).exists() for name in receipt["made"])
         return is_there and receipt["identity"] == (file.checksum or file.url)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ class Fitter:
         """Of the networks that a strategy has built, by their place among the backbones."""
 
         ends = np.cumsum([0] + [block.shape[2] for block in features]).tolist()
-        self._columns = list(map(slice, ends, ends[1:]))
+        self._columns = [slice(*pair) for pair in pairwise(ends)]
         self._backbones = tuple(use.record.name for use in row.recipe.backbones)
         self._trainer_class = row.trains_strategy and (trainer_class or self._import_trainer())
 

@@ -29,7 +29,7 @@ class HeadChain:
         backbones: Sequence[str],
         ranks: Mapping[str, float] | None,
         **per_patch: Array | None,
-    ) -> "HeadChain":
+    ) -> HeadChain:
         """`features` may stack several views. Labels, folds and the like are repeated to match."""
         n_views, rest = divmod(len(features), len(labels))
         if rest:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from histozoo.data.slides.slide import files_of, stamp
 from histozoo.data.slides.tissue import find_tissue
 from histozoo.data.walk import list_files
 
-T = TypeVar("T")
 Least = Callable[[Sequence[str]], Kind]
 """From which kind on these files are slides."""
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
@@ -50,7 +49,7 @@ class Listing:
 
     def notes(self, kept: Array, n_unnormalised: int) -> list[str]:
         lost = np.setdiff1d(np.arange(self.count), kept)
-        notes = [f"Left out {len(lost):,} that cannot be decoded: {some(map(self.name, lost), 3)}."]
+        notes = [f"Left out {len(lost):,} that cannot be decoded: {some(map(self.name, lost.tolist()), 3)}."]
         return notes * bool(len(lost)) + [f"{n_unnormalised:,} had too little stain to normalise."] * bool(
             n_unnormalised
         )
@@ -222,7 +221,7 @@ def _read(path: str) -> Image:
         raise Damaged(str(error)) from None
 
 
-def or_none(read: Callable[[Any], T], which: Any) -> T | None:
+def or_none[T](read: Callable[[Any], T], which: Any) -> T | None:
     try:
         return read(which)
     except Damaged:

@@ -5,6 +5,7 @@ import json
 import sys
 import types
 import typing
+from annotationlib import ForwardRef
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
+from histozoo.api.contracts import parameters_of
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.records import NETWORK_SETTINGS, TRUST, Backbone, Preset, Record, Suite, Transform
 
@@ -28,7 +30,7 @@ class Option:
 
 
 def is_random(transform: Transform) -> bool:
-    return "rng" in inspect.signature(transform.function).parameters
+    return "rng" in parameters_of(transform.function)
 
 
 def options_of(record: Record) -> dict[str, Option]:
@@ -82,15 +84,14 @@ def _backbone_fields() -> dict[str, Option]:
 def _parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, Option]:
     module = sys.modules.get((function.func if isinstance(function, partial) else function).__module__)
     options = {}
-    for parameter in list(inspect.signature(function).parameters.values())[skip:]:
+    for parameter in list(parameters_of(function).values())[skip:]:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         kind, default = parameter.annotation, parameter.default
         if isinstance(kind, str):
             # One at a time: the other annotations may name what only type checkers import.
-            holder = types.SimpleNamespace(__annotations__={"kind": kind})
             with suppress(NameError):
-                kind = typing.get_type_hints(holder, vars(module) if module else {})["kind"]
+                kind = ForwardRef(kind).evaluate(globals=vars(module) if module else {})
         options[parameter.name] = Option(kind, default)
     return options
 

@@ -49,7 +49,7 @@ class Subset:
     """For each backbone, (all samples, views, width)."""
     _rows: Array
 
-    def at(self, rows: Array) -> "Subset":
+    def at(self, rows: Array) -> Subset:
         return replace(self, _rows=rows)
 
     def __len__(self) -> int:

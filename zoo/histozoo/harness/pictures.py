@@ -1,7 +1,5 @@
 """A row's pictures. They show the user's pixels, so they stay out of the leaderboard itself."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -37,9 +37,9 @@ class Row:
     """About the in-domain model that it starts from."""
     listed: int = 0
     """Its recipe's place in the run."""
-    members: Sequence["Row"] = ()
+    members: Sequence[Row] = ()
     preset: str = ""
-    plain: "Row | None" = None
+    plain: Row | None = None
     """The row of the same patch predictions with nothing after them. It need not be in the run."""
 
     @cached_property

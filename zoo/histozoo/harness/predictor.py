@@ -1,6 +1,7 @@
 """A strategy's predictions, fold by fold. Rows that differ only in corrector or aggregator share them."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -116,7 +117,7 @@ class Predictor:
         folds = [fold for fold in folds if (fold.name, fold.draw) not in self._held_out]
         if not (folds and all(use and use.record.concurrent for use in uses)):
             return
-        width = sum(np.prod(block.shape[1:]) for block in self._inputs().features)
+        width = sum(math.prod(block.shape[1:]) for block in self._inputs().features)
         room = _MOST_NUMBERS // max(1, width * max(len(fold.train) for fold in folds))
         if (n_threads := min(hardware.cores(), len(folds), room)) < 2:
             return

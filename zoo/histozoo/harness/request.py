@@ -1,13 +1,11 @@
 """What a run is asked for, checked, with the suite's defaults behind it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -29,7 +27,7 @@ from histozoo.harness.registry import Registry
 from histozoo.harness.resolve import Use, with_defaults
 from histozoo.harness.task import Task, public_copy, read_samples
 
-Data: TypeAlias = str | os.PathLike[str] | pd.DataFrame | None
+type Data = str | os.PathLike[str] | pd.DataFrame | None
 CUTTING = ("mpp", "patch_px", "stride_px", "slide_mpp", "tissue")
 
 

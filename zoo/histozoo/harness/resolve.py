@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from histozoo.api.errors import InputError, some
 from histozoo.api.recipe import Recipe, Step, parse
@@ -15,12 +15,11 @@ from histozoo.data.stored.folder import HDF5, NO_PICKLES, holds_features
 from histozoo.harness.options import bind, options_of
 from histozoo.harness.registry import Entry, Registry
 
-R = TypeVar("R", bound=Record)
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 @dataclass(frozen=True)
-class Use(Generic[R]):
+class Use[R: Record]:
     """One plugin with the options given to it."""
 
     record: R
@@ -80,7 +79,7 @@ class Resolved:
         return any(what in use.record.needs for use in self.stages)
 
     @property
-    def plain(self) -> "Resolved":
+    def plain(self) -> Resolved:
         return replace(self, recipe=self.recipe.plain, correctors=[], aggregator=None)
 
     @property
@@ -143,14 +142,14 @@ def _ensemble(recipe: Recipe, registry: Registry) -> Recipe:
     return replace(recipe, backbone=", ".join(names), transform="", head="", members=members)
 
 
-def _named(registry: Registry, kind: type[R], text: str) -> R:
+def _named[R: Record](registry: Registry, kind: type[R], text: str) -> R:
     return cast(R, registry.find(kind, _only_step(kind, text).name).record)
 
 
 def resolve(recipe: Recipe, registry: Registry) -> Resolved:
     """The recipe has been through `with_defaults`."""
 
-    def uses(kind: type[R], text: str) -> list[Use[R]]:
+    def uses[R: Record](kind: type[R], text: str) -> list[Use[R]]:
         return [] if text == "none" else [_use(registry, kind, step) for step in parse(text)]
 
     backbones = [] if recipe.members else uses(Backbone, recipe.backbone)
@@ -192,7 +191,7 @@ def _check_stored(recipe: Resolved) -> None:
                 )
 
 
-def find_one(registry: Registry, kind: type[R], text: str) -> Use[R]:
+def find_one[R: Record](registry: Registry, kind: type[R], text: str) -> Use[R]:
     return _use(registry, kind, _only_step(kind, text))
 
 
@@ -202,7 +201,7 @@ def _only_step(kind: type[Record], text: str) -> Step:
     return steps[0]
 
 
-def _use(registry: Registry, kind: type[R], step: Step) -> Use[R]:
+def _use[R: Record](registry: Registry, kind: type[R], step: Step) -> Use[R]:
     hint = ""
     if kind is Backbone and not registry.named(kind, step.name):
         if stored := stored_at(step.name, registry):

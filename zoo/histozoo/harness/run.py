@@ -1,7 +1,5 @@
 """`histozoo.run`: from data and a grid of recipes to a leaderboard."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace

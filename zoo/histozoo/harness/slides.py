@@ -25,7 +25,7 @@ Backgrounds = Mapping[str, str | None]
 
 
 class SlideScorer:
-    def __init__(self, aggregator: Any, row: "Row", folder: Path, notes: list[str]) -> None:
+    def __init__(self, aggregator: Any, row: Row, folder: Path, notes: list[str]) -> None:
         """`folder` is for checkpoints."""
         self._aggregator, self._name, self._samples = (
             aggregator,

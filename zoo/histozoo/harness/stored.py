@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError
 from histozoo.api.records import Backbone
-from histozoo.data.stored.features import Features
 from histozoo.harness.resolve import Use
 
 if TYPE_CHECKING:
+    from histozoo.data.stored.features import Features
     from histozoo.engine.scan import Scan
     from histozoo.harness.plan import Row
 
@@ -20,7 +20,7 @@ NOTE = (
 )
 
 
-def features_of(use: Use[Backbone], scan: "Scan | None") -> Features:
+def features_of(use: Use[Backbone], scan: Scan | None) -> Features:
     if not (use.record.stored and scan and scan.samples.stored):
         raise InputError(f"{use.record.name} is stored features, and cannot make those of new pixels.")
     return scan.samples.stored.backbones[Path(use.record.stored).expanduser()]
@@ -36,7 +36,7 @@ def about_stored(use: Use[Backbone], features: Features) -> dict[str, Any]:
     return about | own | ({} if use.entry else {"is_local": True})
 
 
-def read_stored(row: "Row", seconds: dict[str, float]) -> list[Array]:
+def read_stored(row: Row, seconds: dict[str, float]) -> list[Array]:
     """One block a backbone. The time that it takes is entered in `seconds`."""
     began = time.perf_counter()
     if blocks := [source.stored.read() for source in row.sources if source.stored]:

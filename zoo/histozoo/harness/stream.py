@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from functools import partial
 from operator import call
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,12 +14,11 @@ from histozoo.engine.workers import Workers
 from histozoo.harness.chain import SURVEYED_PATCHES, Chain, Estimates, spaced
 from histozoo.harness.inputs import Listing, or_none
 
-T = TypeVar("T")
 _CHUNK_PIXELS = 48 * 224**2  # for each core
 _CHUNKS_AHEAD = 2
 
 
-def chunks(
+def chunks[T](
     listing: Listing, prepare: Callable[[int, Image], T], readers: Executor, workers: Workers, start: int = 0
 ) -> Iterator[tuple[int, list[T | None]]]:
     """Each with the number of its first patch. None stands for a patch that cannot be decoded."""

@@ -4,6 +4,7 @@ import os
 import tomllib
 import types
 import typing
+from annotationlib import Format
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -87,8 +88,7 @@ def _from_folder(folder: Path, registry: Registry, text: str) -> str:
 
 
 def _hints(kind: type) -> dict[str, Any]:
-    names = {**vars(histozoo)}
-    hints = typing.get_type_hints(kind, localns=names)
+    hints = typing.get_type_hints(kind, localns=vars(histozoo), format=Format.FORWARDREF)
     return {each.name: hints[each.name] for each in fields(kind)}
 
 

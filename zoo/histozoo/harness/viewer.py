@@ -1,7 +1,5 @@
 """A chain of transforms on one task's samples. What it estimates, it estimates once a slide."""
 
-from __future__ import annotations
-
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property

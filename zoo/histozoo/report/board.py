@@ -1,7 +1,5 @@
 """A leaderboard, built from result files alone."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence

@@ -137,7 +137,9 @@ def _training(runs: list[Result], quantity: str, title: str) -> Chart:
 
     lines = []
     for run, colour, values in series:
-        points = dict(zip(run["curve"]["epoch"], map(place, run["curve"]["epoch"], values), strict=True))
+        points = dict(
+            zip(run["curve"]["epoch"], map(place, run["curve"]["epoch"], values, strict=True), strict=True)
+        )
         # The last point is repeated, so that a single epoch shows as a dot.
         path = [*points.values(), [*points.values()][-1]]
         lines.append(Line(colour, path, [points[run["best_epoch"]]] * colour))

@@ -65,7 +65,9 @@ def find_results(folder: Path) -> Iterator[Path]:
 
 
 def ranking_score(result: Result) -> float | None:
-    return result["scores"][result["level"]].get("test", {}).get(result["metric"])
+    """Rounded, so that the last bits of a sum break no tie."""
+    score = result["scores"][result["level"]].get("test", {}).get(result["metric"])
+    return score and round(score, 12)
 
 
 def is_leaky(result: Result) -> bool:

@@ -69,7 +69,7 @@ def markdown(sections: Sequence[Section], across: Overall | None, unfinished: Se
 def aligned(rows: list[list[str]], numeric: list[bool], between: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     specs = [f"{'>' if is_number else '<'}{width}" for is_number, width in zip(numeric, widths, strict=True)]
-    return [between.join(map(format, row, specs)) for row in rows]
+    return [between.join(map(format, row, specs, strict=True)) for row in rows]
 
 
 def printable(text: str) -> str:

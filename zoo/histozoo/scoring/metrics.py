@@ -52,7 +52,7 @@ def score(
         }
     return {
         "n": len(labels),
-        "accuracy": _ratio(hits.sum(), len(labels)),
+        "accuracy": _ratio(float(hits.sum()), len(labels)),
         "balanced_accuracy": class_mean(per_class, "recall", names),
         "macro_f1": class_mean(per_class, "f1", names),
         "auc": class_mean(per_class, "auc", names),

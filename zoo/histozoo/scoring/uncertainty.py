@@ -53,7 +53,7 @@ def leave_out(
 
     def rest(classes: Array, weights: Array | None = None) -> Array:
         own = np.bincount(blocks.astype(int) * n_classes + classes, weights, size * n_classes)
-        return (own := own.reshape(size, n_classes)).sum(axis=0) - own
+        return (by_block := own.reshape(size, n_classes)).sum(axis=0) - by_block
 
     def mean(values: Array) -> Array:
         return np.nansum(values, axis=1) / np.isfinite(values).sum(axis=1)

@@ -65,7 +65,7 @@ class Learner(LightningModule):
         validation: Examples | None,
         batches: Batches,
         n_classes: int,
-        on_lap: Callable[["Learner"], None],
+        on_lap: Callable[[Learner], None],
     ) -> None:
         super().__init__()
         self.model, self.rates, self.batches, self.on_lap = model, rates, batches, on_lap

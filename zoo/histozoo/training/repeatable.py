@@ -2,17 +2,15 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
 
 from histozoo.api.errors import describe
 
-B = TypeVar("B")
 
-
-def repeatably(model: nn.Module, train: Callable[[], B]) -> B:
+def repeatably[B](model: nn.Module, train: Callable[[], B]) -> B:
     """A model with an operation that cannot repeat fails in its first step. It starts again, with a warning.
 
     PyTorch's `warn_only` would not do: it also leaves attention to its unrepeatable kernels.

@@ -28,7 +28,7 @@ class Seen:
     pictures: frozenset[bytes] = frozenset()
     groups: frozenset[bytes] = frozenset()
 
-    def __add__(self, other: "Seen") -> "Seen":
+    def __add__(self, other: Seen) -> Seen:
         return Seen(self.pictures | other.pictures, self.groups | other.groups)
 
 

@@ -22,7 +22,7 @@ _SGD_RATE, _SGD_HEAD_RATE = 0.001, 0.01
 
 
 class Fitted:
-    def __init__(self, options: "FineTune", training: histozoo.Training) -> None:
+    def __init__(self, options: FineTune, training: histozoo.Training) -> None:
         assert training.trainer
         self.options, self.trainer = options, training.trainer
         networks, self.n_views = options.networks(training), training.patches.n_views

@@ -27,7 +27,7 @@ _LEAST_INSIDE = 0.8  # of the outlines' area
 
 
 def tile_cohort(
-    table: pd.DataFrame, source: str, root: Path | None, how: "Reading", notes: list[str]
+    table: pd.DataFrame, source: str, root: Path | None, how: Reading, notes: list[str]
 ) -> tuple[pd.DataFrame, dict[str, Tiled], str | None]:
     """The patches, the slides by id, and the class of tissue outside the outlines."""
     tiling, each = how.tiling, how.each

@@ -26,7 +26,7 @@ _UNSURE = "its columns and rows could count from 0 or 1. Give x and y in pixels.
 Cut = tuple[pd.DataFrame, dict[str, Tiled], Tiling]
 
 
-def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: "Reading", notes: list[str]) -> Cut:
+def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: Reading, notes: list[str]) -> Cut:
     """A row a field, with its mask or outlines."""
     tiling = _native(how)
     refuse(
@@ -50,7 +50,7 @@ def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: "Readin
     return blocks, {name: field for name, (field, _) in fields.items()}, tiling
 
 
-def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: "Reading", notes: list[str]) -> Cut:
+def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: Reading, notes: list[str]) -> Cut:
     """A row a block. Those of the grid that are not listed are cut too, for the correctors.
 
     `by_cell` says that `x` and `y` were headed as columns and rows.
@@ -101,7 +101,7 @@ def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: "Reading", 
     return blocks, {name: field for name, (field, _) in fields.items()}, tiling
 
 
-def _native(how: "Reading") -> Tiling:
+def _native(how: Reading) -> Tiling:
     for flag in sorted({"mpp", "tissue"} & set(how.typed)):
         if getattr(how.tiling, flag) not in ("native", "all"):
             raise InputError(f"Fields are cut whole, at their own pixels. Leave out --{flag}.")
@@ -109,7 +109,7 @@ def _native(how: "Reading") -> Tiling:
 
 
 def _corners(
-    places: Array, by_cell: bool, how: "Reading", source: str, notes: list[str]
+    places: Array, by_cell: bool, how: Reading, source: str, notes: list[str]
 ) -> tuple[Array, Tiling, bool]:
     """Top-left pixels, from those or from centres, or from columns and rows. Either may count from 1.
 

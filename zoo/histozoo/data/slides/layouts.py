@@ -167,7 +167,7 @@ def _one_a_series(root: Path, slides: list[Parts]) -> list[Parts]:
             try:
                 with openslide.OpenSlide(root.joinpath(*parts)) as slide:
                     key = parts[:-1], slide.properties["dicom.SeriesInstanceUID"]
-            except (openslide.OpenSlideError, KeyError):
+            except openslide.OpenSlideError, KeyError:
                 pass  # it is reported when it is read
         found.setdefault(key, parts)
     return list(found.values())

@@ -28,7 +28,7 @@ class Marking:
     """The colour of each index, in the masks so far."""
 
     @classmethod
-    def of(cls, pairs: Sequence[str], colours: Mapping[str, str], thin: Sequence[str]) -> "Marking":
+    def of(cls, pairs: Sequence[str], colours: Mapping[str, str], thin: Sequence[str]) -> Marking:
         given: dict[str, str] = {}
         for pair in pairs:
             value, sign, name = pair.rpartition("=")

@@ -1,7 +1,5 @@
 """A slide's overview, with its tissue, its outlines or a model's confidence drawn over it."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -36,7 +36,7 @@ class Plane:
     def divides(self, factor: int) -> bool:
         return self.block_px[0] % factor == self.block_px[1] % factor == 0
 
-    def shrunk(self, factor: int) -> "Plane":
+    def shrunk(self, factor: int) -> Plane:
         """As if the slide had that level too. The factor must divide it."""
 
         def decode(column: int, row: int) -> Image | None:

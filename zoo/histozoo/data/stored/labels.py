@@ -25,7 +25,7 @@ def label_patches(
     files: Sequence[FeatureFile],
     parts: Sequence[pd.DataFrame],
     root: Path | None,
-    how: "Reading",
+    how: Reading,
     notes: list[str],
 ) -> tuple[Array, str | None]:
     """With the class of tissue outside the outlines. Each slide has a file, and a part with its patches."""

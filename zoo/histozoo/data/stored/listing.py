@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def list_stored(
-    table: pd.DataFrame, source: str, root: Path | None, how: "Reading", notes: list[str]
+    table: pd.DataFrame, source: str, root: Path | None, how: Reading, notes: list[str]
 ) -> Samples:
     """The table's cells are clean. Its `path` is empty throughout where only `slide` names the rows."""
     assert how.stored
@@ -60,17 +60,17 @@ def list_stored(
     return _patches(table, sets, by_ids(table["path"].tolist(), sets), source, how, notes)
 
 
-def _opened(paths: Sequence[str], how: "Reading") -> dict[str, FeatureFile]:
+def _opened(paths: Sequence[str], how: Reading) -> dict[str, FeatureFile]:
     return for_each({path: path for path in paths}, open_features, how.each, "files")
 
 
-def _of_slides(names: pd.Series, paths: Sequence[str], how: "Reading") -> dict[str, FeatureFile]:
+def _of_slides(names: pd.Series, paths: Sequence[str], how: Reading) -> dict[str, FeatureFile]:
     matched = match(filter(None, names.unique()), paths, names.name == "path")
     opened = _opened(list(matched.values()), how)
     return {name: opened[path] for name, path in matched.items() if opened[path].beside != "ids"}
 
 
-def _in_order(table: pd.DataFrame, source: str, how: "Reading", notes: list[str]) -> pd.DataFrame:
+def _in_order(table: pd.DataFrame, source: str, how: Reading, notes: list[str]) -> pd.DataFrame:
     named = table.assign(sample=table["id"])
     refuse(named, table["id"].duplicated(), source, "sample", "is listed twice. Keep one row.")
     return with_groups(table, how.group_from, source, notes).sort_values("id")
@@ -81,7 +81,7 @@ def _patches(
     files: Sequence[FeatureFile],
     places: Array,
     source: str,
-    how: "Reading",
+    how: Reading,
     notes: list[str],
 ) -> Samples:
     """`places` has -1 for a patch that is in no file."""
@@ -93,7 +93,9 @@ def _patches(
         )
     if lost.any():
         listed = some(table["id"][lost], 3)
-        notes.append(f"Left out {count(lost.sum(), 'patch', 'patches')} with no stored features: {listed}.")
+        notes.append(
+            f"Left out {count(int(lost.sum()), 'patch', 'patches')} with no stored features: {listed}."
+        )
     storage = Storage({how.stored: gather(files, places[~lost], how.each)}, "patches")
     table = table[~lost].drop(columns=["file", "annotation"], errors="ignore")
     return Samples(table.reset_index(drop=True), source, stored=storage)
@@ -104,7 +106,7 @@ def _whole_slides(
     by_name: Mapping[str, FeatureFile],
     source: str,
     root: Path | None,
-    how: "Reading",
+    how: Reading,
     notes: list[str],
 ) -> Samples:
     assert how.stored

@@ -150,7 +150,7 @@ def of_transform(use: Use[Transform]) -> Clauses:
 
     def determinism() -> str:
         first, second = ([view for own in views(_IMAGES) for view in own] for _ in range(2))
-        if not all(map(np.array_equal, first, second)):
+        if not all(map(np.array_equal, first, second, strict=True)):
             raise InputError("it gives other pixels each time. Take an rng parameter, and draw from that")
         return ""
 

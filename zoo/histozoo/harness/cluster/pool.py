@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from submitit.core.utils import FailedJobError
 
@@ -17,7 +17,6 @@ from histozoo.harness.cluster.order import Answer, Order, Work, WrongNode, serve
 from histozoo.harness.cluster.queues import QUEUES, Job
 
 log = logging.getLogger("histozoo")
-W = TypeVar("W", bound=Work)
 
 
 class Pool:
@@ -33,7 +32,7 @@ class Pool:
             raise value
         return value
 
-    def map(
+    def map[W: Work](
         self,
         title: str,
         works: Sequence[W],
