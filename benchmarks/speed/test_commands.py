@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 import histozoo
+from histozoo.engine.blueprint import draw_up
+from histozoo.engine.runtime import prepare
 from histozoo.engine.weights import find_model
 
+SOURCE = "timm/resnet50.a1_in1k"
 RUN = ("-m", "histozoo", "run", "classify")
 CONTENDERS = [*product(["auto", "fp32"], ["histozoo", "TIAToolbox"]), ("int8", "histozoo")]
 
@@ -23,16 +26,18 @@ def probe(data, process):
 
 @pytest.mark.parametrize(("precision", "who"), CONTENDERS)
 @pytest.mark.parametrize("turn", range(3))
-def test_probe(turn, precision, who, request, data, probe, forget, once, process, figure):
-    used = precision if precision != "auto" else histozoo.leaderboard("warm").to_pandas()["precision"][0]
-    name = f"probe: {who} {used}"
+def test_probe(turn, precision, who, request, data, forget, once, process, figure):
+    used = prepare(draw_up(histozoo.Backbone(SOURCE, source=SOURCE), {}, None), "cpu", precision).precision
+    if precision == "auto" and used == "fp32":
+        pytest.skip("this processor has no 16 bits")
+    name, probe = f"probe: {who} {used}", (*RUN, "--data", data / "pcam-1000.csv", "-b", "resnet50")
     if who == "histozoo":
-        process(*probe, "--precision", precision, "--out", "warm")
+        process(*RUN[:3], "demo", "-b", "resnet50", "--precision", precision, "--dry-run")
         forget("features")
         once(name, process, *probe, "--precision", precision, name=name)
         figure(f"{name}, AUC", histozoo.leaderboard("histozoo-results").to_pandas()["auc"][0])
     else:
-        weights = find_model("timm/resnet50.a1_in1k").folder  # so that the peer waits for no hub either
+        weights = find_model(SOURCE).folder  # so that the peer waits for no hub either
         words = Path(__file__).with_name("peer_tiatoolbox.py"), data / "pcam-1000.csv", weights, used
         output = once(name, process, *words, name=name, python=request.getfixturevalue("peer"))
         report = json.loads(output.splitlines()[-1])

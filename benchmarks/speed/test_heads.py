@@ -27,7 +27,7 @@ def test_five_tuned_folds(head, data, once):
 def test_a_grid_beside_its_forward_passes(data, forget, once, process, figure):
     backbones = ("resnet18", "resnet50", "facebook/dinov2-small")
     words = ("-m", "histozoo", "run", "classify", *(f"--backbone={name}" for name in backbones))
-    process(*words[:3], "demo", *words[4:], "--out", "warm")
+    process(*words[:3], "demo", *words[4:], "--dry-run")
     forget("features")
     words += ("--data", data / "kather2016.csv", "--fractions", "0.1,0.25,0.5,1")
     once("grid: 36 rows", process, *words, "--head=logistic", "--head=linear-svm", "--head=knn", name="grid")

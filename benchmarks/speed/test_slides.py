@@ -87,6 +87,8 @@ def test_beside_the_peer(
     turn, precision, who, slides, request, bare_network, benchmark, once, process, figure
 ):
     used = precision if precision != "auto" else bare_network(SOURCE)[1]
+    if precision == "auto" and used == "fp32":
+        pytest.skip("this processor has no 16 bits")
     name = f"slide: {who} {used}"
     if who == "histozoo":
         histozoo.embed(slides["usual"], backbone="resnet18", mpp=8, precision=precision, out="warm")

@@ -8,7 +8,7 @@ from typing import Any
 
 from histozoo.api.recipe import PARTS
 from histozoo.report.lines import BINARY, CHANGES, METRICS, ORDINAL, OTHERS, flat, scored
-from histozoo.report.results import Result, trainings
+from histozoo.report.results import Result, ranking_score, trainings
 from histozoo.report.significance import Tested
 from histozoo.report.standing import overlap
 from histozoo.report.tables import Footnotes, Table, percent, show
@@ -70,7 +70,7 @@ class Ranking:
             value = line.get(prefix + name)
             return f"{value:,.0f}" if name in CHANGES and value is not None else show(value) + mark
 
-        keys = [(line["fraction"], line.get(self.metric)) for line in lines]
+        keys = [(result["fraction"], ranking_score(result)) for result in self.results]
         firsts = {size: at for at, (size, _) in reversed(list(enumerate(keys)))}
         ranks = [keys.index(key) - firsts[key[0]] + 1 for key in keys]  # equal scores share one
         columns = {"#": list(map(str, ranks))}
