@@ -91,7 +91,7 @@ def test_beside_the_peer(
         pytest.skip("this processor has no 16 bits")
     name = f"slide: {who} {used}"
     if who == "histozoo":
-        histozoo.embed(slides["usual"], backbone="resnet18", mpp=8, precision=precision, out="warm")
+        histozoo.embed(slides["usual"], backbone="resnet18", mpp=8, precision=precision, out="warmer")
         once(name, process, *EMBED, slides["usual"], "--precision", precision, name=name)
         n_patches = stored("coords")
     else:

@@ -4,6 +4,8 @@ import io
 import logging
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +15,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from histozoo.api.contracts import Array, Image
 from histozoo.engine import hardware
+from histozoo.engine.probe import straying
 from histozoo.engine.with_openvino import GRAPH
 
 _MOST_INPUTS = 1152  # of one filter. Larger ones are deep in a network, with too few places to learn from
 _PLACES = 24  # along a side of each map
+# In ResNet-50 one early layer, whose inputs nearly cancel, makes a third of the error.
+_GOOD_ENOUGH, _FIRST_LAYERS = 0.22, 5
 _SMOOTHING = 0.6  # NNCF's 0.95 more than doubled DINOv2's error on tissue
 
 
-def quantise(source: Path, target: Path, images: Sequence[Image]) -> None:
-    """Both are folders. The images have the graph's size."""
+def quantise(source: Path, target: Path, images: Sequence[Image], others: Sequence[Image]) -> None:
+    """Both are folders. `images` calibrate and `others` choose among attempts. All have the graph's size."""
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF has it look for CUDA
     import nncf
     from nncf.quantization import advanced_parameters as advanced
@@ -30,7 +35,8 @@ def quantise(source: Path, target: Path, images: Sequence[Image]) -> None:
     nncf.set_log_level(logging.ERROR)
     graph = ov.Core().read_model(source / GRAPH)
     shape = list(graph.input().shape)
-    batches = list(np.resize(images, (-(-len(images) // shape[0]), *shape)))
+    batches, checks = (list(np.resize(own, (-(-len(own) // shape[0]), *shape))) for own in (images, others))
+    reference = _features(graph, checks)
     attends = any(op.get_type_name() in ("ScaledDotProductAttention", "Softmax") for op in graph.get_ops())
     overflows = hardware.cpu_overflows_int8()  # NNCF then halves the range of the weights
     if not attends:
@@ -40,16 +46,34 @@ def quantise(source: Path, target: Path, images: Sequence[Image]) -> None:
         activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
         smooth_quant_alphas=advanced.AdvancedSmoothQuantParameters(matmul=_SMOOTHING),
     )
-    with redirect_stdout(io.StringIO()):  # its progress bars have no switch
-        graph = nncf.quantize(
-            graph,
-            nncf.Dataset(batches),
-            preset=nncf.QuantizationPreset.MIXED,
-            subset_size=len(batches),
-            model_type=nncf.ModelType.TRANSFORMER if attends else None,
-            advanced_parameters=settings,
-        )
-    ov.save_model(graph, target / GRAPH, compress_to_fp16=False)
+
+    def attempt(kept: list[str]) -> tuple[float, Any]:
+        """With those layers left in floating point."""
+        with redirect_stdout(io.StringIO()):  # its progress bars have no switch
+            made = nncf.quantize(
+                graph,
+                nncf.Dataset(batches),
+                preset=nncf.QuantizationPreset.MIXED,
+                subset_size=len(batches),
+                model_type=nncf.ModelType.TRANSFORMER if attends else None,
+                ignored_scope=nncf.Scope(names=kept),
+                advanced_parameters=settings,
+            )
+        return straying(_features(made, checks), reference) or np.inf, made
+
+    by, best = attempt([])
+    if by > _GOOD_ENOUGH and not attends:
+        layers = [
+            op.get_friendly_name() for op in graph.get_ordered_ops() if op.get_type_name() == "Convolution"
+        ]
+        tried = (attempt([name]) for name in layers[:_FIRST_LAYERS])
+        _, best = min(chain([(0.9 * by, best)], tried), key=itemgetter(0))  # it must be worth its time
+    ov.save_model(best, target / GRAPH, compress_to_fp16=False)
+
+
+def _features(graph: Any, batches: Sequence[Array]) -> Array:
+    compiled = ov.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return np.concatenate([compiled(batch)[0] for batch in batches])
 
 
 def _round_filters(graph: Any, batches: Sequence[Array], levels: float) -> None:

@@ -125,8 +125,8 @@ def _check_int8(exact: Runtime, folder: Path, pool: Executor) -> Checked:
 
     log.info("Quantising %s (once).", exact.blueprint.record.name)
     began, own = time.perf_counter(), exact.checked
-    images = list(map(_resizer(own.preprocessing), probe_images(_CALIBRATION_IMAGES, seed=1)))
-    quantise.quantise(exact.folder, folder, images)
+    drawn = probe_images(_CALIBRATION_IMAGES, seed=1), probe_images(seed=2)
+    quantise.quantise(exact.folder, folder, *(list(map(_resizer(own.preprocessing), each)) for each in drawn))
     by = straying_from_exact(Runtime(exact.blueprint, folder, own, "int8", exact), probe_images(), pool)
     seconds = own.setup_seconds + time.perf_counter() - began
     return replace(own, name=f"{own.name} int8", straying={"int8": by}, setup_seconds=seconds)
