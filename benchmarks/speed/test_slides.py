@@ -130,16 +130,18 @@ def test_ten_times_the_tissue(turn, how, slides, bare_network, benchmark, once, 
 
 @pytest.mark.parametrize("turn", range(3))
 def test_predict_beside_embed(turn, data, slides, benchmark, process, figure):
-    """Eight classes, so that there are as many heat maps to draw."""
-    table = pd.read_csv(data / "kather2016.csv")[::10]
-    histozoo.fit("classify", table.assign(path=[data / each for each in table["path"]]), backbone="resnet18")
-    verbs = {"embed": EMBED, "predict": ("-m", "histozoo", "predict", "histozoo-model", *EMBED[5:])}
+    """Eight classes, for as many heat maps. A small input keeps the turns short, and lets the rest show."""
+    table, backbone = pd.read_csv(data / "kather2016.csv")[::10], "resnet18:size_px=96"
+    histozoo.fit("classify", table.assign(path=[data / each for each in table["path"]]), backbone=backbone)
+    verbs = {"embed": ("-b", backbone), "predict": ("histozoo-model",)}
 
     def in_turn():
         seconds = {}
         for verb in sorted(verbs, reverse=turn % 2):
             began = time.perf_counter()
-            process(*verbs[verb], slides["tenfold"], name=f"tenfold slide: {verb}")
+            process(
+                *EMBED[:2], verb, *verbs[verb], *EMBED[5:], slides["tenfold"], name=f"tenfold slide: {verb}"
+            )
             seconds[verb] = time.perf_counter() - began
             figure(f"tenfold slide: {verb}, s", seconds[verb])
         figure("tenfold slide: predict's share of embed's speed", seconds["embed"] / seconds["predict"])
