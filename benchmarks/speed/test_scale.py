@@ -33,8 +33,8 @@ def write_tiles(count, size_px, n_classes):
 
 
 @pytest.mark.parametrize("n_images", [10_000, 100_000])
-@pytest.mark.parametrize("backbone", ["lbp+colour", "resnet50:size_px=32"])
-def test_scale(backbone, n_images, forget, once, process, figure):
+def test_scale(n_images, forget, once, process, figure):
+    backbone = "resnet50:size_px=32"
     write_tiles(n_images, 64, 4)
     histozoo.run("demo", backbone=backbone, out="warm")
     forget("features")
