@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/histozoo demo
 
+# Two processes share the cores, so each keeps to one thread.
 test: .venv/installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -p no:benchmark
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile -p no:benchmark
 
 tutorials: .venv/installed
 	$(BIN)/python tests/run_tutorials.py

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import histozoo
-from helpers import SHARED, cohort, invoke, needs_real_data, only_row, python
+from helpers import cohort, invoke, only_row, python
 
 
 @pytest.fixture
@@ -155,14 +155,3 @@ def test_a_terminal_gets_progress_bars(table):
         while chunk := os.read(ours, 4096):
             shown += chunk
     assert b"Features:" in shown and b" left" in shown
-
-
-@needs_real_data
-def test_resnet50_scores_as_the_peers_do_on_pcam():
-    try:
-        board = histozoo.run("classify", SHARED / "pcam-1000.csv", backbone="resnet50", baseline=False)
-    except histozoo.WeightsError as error:
-        pytest.skip(str(error))
-    (line,) = board.to_pandas().itertuples()
-    assert line.n_test == 250
-    assert 0.87 < line.auc < 0.94  # the peers' 0.89 to 0.92, give or take one standard error

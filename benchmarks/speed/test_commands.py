@@ -35,7 +35,9 @@ def test_probe(turn, precision, who, request, data, forget, once, process, figur
         process(*RUN[:3], "demo", "-b", "resnet50", "--precision", precision, "--dry-run")
         forget("features")
         once(name, process, *probe, "--precision", precision, name=name)
-        figure(f"{name}, AUC", histozoo.leaderboard("histozoo-results").to_pandas()["auc"][0])
+        auc = histozoo.leaderboard("histozoo-results").to_pandas().set_index("backbone")["auc"]["resnet50"]
+        assert 0.87 < auc < 0.94  # the peers' 0.89 to 0.92, give or take one standard error
+        figure(f"{name}, AUC", auc)
     else:
         weights = find_model(SOURCE).folder  # so that the peer waits for no hub either
         words = Path(__file__).with_name("peer_tiatoolbox.py"), data / "pcam-1000.csv", weights, used
