@@ -38,7 +38,7 @@ def tuned(head, X, y):
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_logistic_reaches_scikit_learns_optimum(n_classes, C, width):
     X, y = problem(n_classes, width=width)
-    expected = LogisticRegression(C=C, class_weight="balanced", tol=1e-9, max_iter=5000).fit(X, y)
+    expected = LogisticRegression(alpha=1 / C, class_weight="balanced", tol=1e-9, max_iter=5000).fit(X, y)
     assert heads.logistic(C).fit(X, y).predict_proba(X) == pytest.approx(expected.predict_proba(X), abs=3e-3)
 
 

@@ -100,7 +100,7 @@ def test_the_ordinal_head_maximises_the_likelihood_as_written_in_textbooks():
 
 def test_with_two_classes_it_is_logistic_regression():
     X, y = graded(width=400, cuts=[1])
-    expected = LogisticRegression(C=1, class_weight="balanced", tol=1e-9).fit(X, y).predict_proba(X)
+    expected = LogisticRegression(alpha=1, class_weight="balanced", tol=1e-9).fit(X, y).predict_proba(X)
     assert heads.ordinal(1).fit(X, y).predict_proba(X) == pytest.approx(expected, abs=3e-3)
 
 

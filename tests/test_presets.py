@@ -55,7 +55,7 @@ def test_two_views_are_the_patch_and_its_quarter_turn():
 def test_late_fusion_is_the_mean_of_scikit_learns_models():
     X, y = make_classification(200, 20, n_informative=8, n_classes=3, weights=[0.6, 0.2], random_state=0)
     X, columns = StandardScaler().fit_transform(X), [slice(0, 4), slice(4, 20)]
-    model = LogisticRegression(C=0.3, class_weight="balanced", tol=1e-9)
+    model = LogisticRegression(alpha=1 / 0.3, class_weight="balanced", tol=1e-9)
     expected = np.mean([model.fit(X[:, own], y).predict_proba(X[:, own]) for own in columns], axis=0)
     assert heads.late_fusion(0.3).fit(X, y, columns=columns).predict_proba(X) == pytest.approx(
         expected, abs=3e-3
@@ -90,7 +90,7 @@ def test_site_logistic_minimises_its_stated_objective():
     offsets = residuals.groupby(sites).transform("mean").to_numpy()
     values, vectors = np.linalg.eigh(np.eye(20) + 0.5 * 0.1 * (offsets.T @ offsets) / 2)
     whitened = X @ vectors / np.sqrt(values)
-    expected = LogisticRegression(C=0.1, class_weight="balanced", tol=1e-9).fit(whitened, y)
+    expected = LogisticRegression(alpha=10, class_weight="balanced", tol=1e-9).fit(whitened, y)
     head = heads.site_logistic(0.5, 0.1).fit(X, y, sites=sites)
     assert head.predict_proba(X) == pytest.approx(expected.predict_proba(whitened), abs=3e-3)
 
