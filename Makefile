@@ -28,8 +28,10 @@ leaderboards: .venv/installed
 site: .venv/installed
 	$(BIN)/histozoo leaderboard leaderboards/*/results --out site
 
-.venv/installed: pyproject.toml .python-version
+.venv/pyvenv.cfg: .python-version
 	$(PYTHON) -m venv --clear .venv
+
+.venv/installed: pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/python -m pip install --editable ".[dev]"
 	touch $@
 

@@ -51,7 +51,7 @@ def test_a_recipe_can_be_toml():
 
 
 def make(
-    n_trees: int | None = 1,
+    n_trees: "int | None" = 1,  # noqa: UP037 (as under `from __future__ import annotations`)
     on: bool = True,
     kind: Literal["a", "b"] = "a",
     file: Path = Path(),

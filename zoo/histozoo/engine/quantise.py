@@ -71,8 +71,12 @@ def quantise(source: Path, target: Path, images: Sequence[Image], others: Sequen
     ov.save_model(best, target / GRAPH, compress_to_fp16=False)
 
 
+def _compiled(graph: Any) -> Any:
+    return ov.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+
 def _features(graph: Any, batches: Sequence[Array]) -> Array:
-    compiled = ov.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = _compiled(graph)
     return np.concatenate([compiled(batch)[0] for batch in batches])
 
 
@@ -89,7 +93,7 @@ def _round_filters(graph: Any, batches: Sequence[Array], levels: float) -> None:
     if not layers:
         return
     tapped = ov.Model([op.input_value(0) for op in layers], graph.get_parameters())
-    compiled = ov.Core().compile_model(tapped, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = _compiled(tapped)
     filters = [op.input_value(1).get_node().get_data() for op in layers]
     moments: list[Any] = [0] * len(layers)
     for batch in batches:

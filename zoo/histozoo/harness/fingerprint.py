@@ -15,16 +15,8 @@ import xxhash
 
 from histozoo.engine import hardware
 
-_NOT_CODE = (
-    "__dict",
-    "__weakref",
-    "__doc",
-    "__firstlineno",
-    "__slotnames",
-    "_abc_",
-    "__dataclass",
-    "__annotat",
-)
+_NOT_CODE = ("__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl")
+_GENERATED = ("__dataclass", "__annotate", "__annotations")  # how such names begin
 
 
 def fingerprint(value: Any) -> str:
@@ -76,9 +68,8 @@ def _contents(part: Any, is_library: bool) -> Any:
     if isinstance(part, ModuleType):
         return {name: each for name, each in vars(part).items() if not name.startswith("__")}
     if isinstance(part, type):
-        return part.__bases__, {
-            name: own for name, own in vars(part).items() if not name.startswith(_NOT_CODE)
-        }
+        own = {name: each for name, each in vars(part).items() if name not in _NOT_CODE}
+        return part.__bases__, {name: each for name, each in own.items() if not name.startswith(_GENERATED)}
     names = [] if is_library else sorted(set(_names(part.__code__)) & part.__globals__.keys())
     cells = [cell.cell_contents for cell in part.__closure__ or ()]
     used = [*(part.__globals__[name] for name in names), *(() if is_library else _imported(part.__code__))]

@@ -74,7 +74,7 @@ class HeadChain:
         return getattr(self.steps[-1], "takes_likeliest", not hasattr(self.steps[-1], "predict"))
 
     def predict(self, features: Array) -> Array:
-        if not hasattr(self.steps[-1], "predict"):
+        if self.takes_likeliest:
             return self.predict_proba(features).argmax(axis=1)
         return self.present[np.asarray(self.steps[-1].predict(self._transform(features)), int)]
 
