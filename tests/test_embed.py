@@ -9,7 +9,8 @@ import pytest
 import histozoo
 from helpers import SHARED, cohort, invoke, needs_real_data, noisy, python, save, write_table
 from histozoo import InputError
-from histozoo.harness import embed as embedding
+from histozoo.engine import hardware
+from histozoo.harness.extractor import Extractor
 from slide_helpers import PINK, SMALL, damage, node, painted, write_tiff
 
 OUT = Path("histozoo-features")
@@ -124,20 +125,16 @@ def test_features_of_other_settings_are_neither_reused_nor_overwritten(root, oth
 
 @pytest.mark.parametrize("tail", [b"", b"\1\2\3", bytes(70)], ids=["clean", "cut short", "zeros"])
 def test_a_stopped_slide_goes_on_from_where_it_was(root, monkeypatch, tail):
-    path, seen, features = (
-        write_tiff(root / "s.tif", noisy(PINK, 0, size=1024)),
-        [],
-        embedding._Embedder._features,
-    )
+    path, seen, features = write_tiff(root / "s.tif", noisy(PINK, 0, size=1024)), [], Extractor.run
 
-    def counted(self, images):
+    def counted(self, images, pool):
         if len(seen) == 2 and not resumed:
             raise KeyboardInterrupt
         seen.append(len(images))
-        return features(self, images)
+        return features(self, images, pool)
 
-    monkeypatch.setattr(embedding._Embedder, "_features", counted)
-    monkeypatch.setattr(embedding.hardware, "cores", lambda: 2)
+    monkeypatch.setattr(Extractor, "run", counted)
+    monkeypatch.setattr(hardware, "cores", lambda: 2)
     resumed = False
     with pytest.raises(KeyboardInterrupt):
         embed(path)

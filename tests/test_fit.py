@@ -288,3 +288,15 @@ def test_models_that_earlier_versions_saved_predict_as_they_did(folder):
         pd.testing.assert_frame_equal(
             found.to_pandas(level)[list(expected)], expected, atol=1e-3, check_dtype=False
         )
+
+
+def test_a_votes_card_quotes_no_score_once_a_members_code_has_changed(table):
+    def shade(power):
+        return histozoo.Backbone("shade", function=lambda image: image.mean((0, 1)) ** power)
+
+    board = histozoo.run("classify", table, backbone=["colour", "lbp", shade(1)], strategy="vote")
+    (vote,) = [
+        board.folders[row] for row, own in board.results.items() if own["recipe"]["strategy"] == "vote"
+    ]
+    assert histozoo.fit(vote / "result.json", plugin=shade(1), out="same").about["evaluation"]
+    assert histozoo.fit(vote, plugin=shade(2), out="other").about["evaluation"] is None

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,7 +70,7 @@ def test_another_scale_than_the_models_is_named(predict, root):
     assert "taken as they are" in note(root / "0-0.png", slide_mpp=0.25)
     assert "Give --slide-mpp too" in note(save(Path("field.png"), TISSUE), mpp=0.5)
     for given in (TISSUE, pd.DataFrame({"path": ["s.tif"]}), [TISSUE]):
-        with pytest.raises(histozoo.InputError, match="An input is a path"):
+        with pytest.raises(histozoo.InputError, match="Give the path of"):
             predict(given)
 
 
@@ -150,3 +151,15 @@ def test_the_heat_map_of_a_real_slide_lies_on_its_tissue():
     plain, drawn = (np.asarray(each.reduce(8), int) for each in (plain, drawn))
     is_tinted, darkest = abs(drawn - plain).max(axis=2) > 15, plain.min(axis=2)
     assert is_tinted[darkest < 170].mean() > 0.95 and is_tinted[darkest > 235].mean() < 0.2
+
+
+def test_rows_of_an_hdf5_dataset_are_predicted_and_embedded(root):
+    predict = fit(root, {"normal": PINK, "tumour": PURPLE})
+    pictures = np.stack([noisy(colour, 99, 32, 6) for colour in (PURPLE, PINK, PURPLE)])
+    with h5py.File(root / "x.h5", "w") as file:
+        file["x"] = pictures
+    table = write_table(root, pd.DataFrame({"path": [f"x.h5/x/{at}" for at in range(3)]}), "rows.csv")
+    assert predict(table).to_pandas()["predicted"].tolist() == ["tumour", "normal", "tumour"]
+    (done,) = histozoo.embed(table, backbone=lambda image: image.mean((0, 1)))
+    with h5py.File(done.file) as file:
+        assert np.allclose(file["features"], pictures.mean((1, 2)))

@@ -164,3 +164,20 @@ def test_a_result_of_format_2_still_opens():
     assert lines[["fraction", "draws", "n_test"]].to_numpy().tolist() == [[0.5, 2, 6]] * 2
     assert lines["patch_p_value"].notna().sum() == 1
     check_scores(board)
+
+
+def test_a_result_that_lacks_any_key_opens_or_is_refused_by_name(table):
+    board = histozoo.run("classify", table, backbone="colour")
+    (path,) = Path("histozoo-results").glob("results/*/result.json")
+    whole, refused = path.read_text(), set()
+    for outer in (None, "recipe", "data", "split", "scores", "hardware"):
+        for key in json.loads(whole).get(outer, json.loads(whole)):
+            result = json.loads(whole)
+            del result.get(outer, result)[key]
+            path.write_text(json.dumps(result))
+            try:
+                assert "balanced acc." in repr(histozoo.leaderboard(board))
+            except histozoo.InputError as error:
+                assert f"{path} is damaged" in str(error)
+                refused.add(key)
+    assert {"format", "backbone", "fingerprint", "patch", "cpu"} <= refused and "versions" not in refused

@@ -1,6 +1,6 @@
 """Errors that are the user's to mend, and the wording that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -18,6 +18,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower(), by_lower, n=1):
         return f"Did you mean {by_lower[nearest[0]]!r}?"
     return f"Choose from: {', '.join(by_lower.values())}." if by_lower else "There are none."
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise InputError(f"There is no {name} {value!r}. Choose from: {', '.join(choices)}.")
 
 
 def some(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:

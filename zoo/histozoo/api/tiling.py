@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
-from histozoo.api.errors import InputError, suggest
+from histozoo.api.errors import InputError, check_choice
 
 TissueRule = Literal["auto", "otsu", "all"]
 
@@ -36,10 +36,7 @@ class Tiling:
         for name, value, most in (("patch-px", self.patch_px, 4096), ("stride-px", self.stride, 100_000)):
             if not (isinstance(value, int) and 8 <= value <= most):
                 raise InputError(f"--{name} must be a whole number from 8 to {most:,}, not {value!r}.")
-        if self.tissue not in get_args(TissueRule):
-            raise InputError(
-                f"There is no --tissue {self.tissue}. {suggest(self.tissue, get_args(TissueRule))}"
-            )
+        check_choice("--tissue", self.tissue, get_args(TissueRule))
 
     @property
     def stride(self) -> int:

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import histozoo
-from histozoo.cli.shared import hardware_options, plugin_option, tiling_options
+from histozoo.cli.shared import hardware_options, plugin_option, tiling_options, verbose_option
 
 
 @click.command()
@@ -23,6 +23,7 @@ from histozoo.cli.shared import hardware_options, plugin_option, tiling_options
 @plugin_option
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-features", show_default=True)
+@verbose_option
 def embed(**arguments: Any) -> None:
     """Write the features of slides or patch folders, one HDF5 file each.
 

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import histozoo
-from histozoo.cli.shared import hardware_options, plugin_option, tiling_options
+from histozoo.cli.shared import hardware_options, plugin_option, tiling_options, verbose_option
 
 
 @click.command()
@@ -14,6 +14,7 @@ from histozoo.cli.shared import hardware_options, plugin_option, tiling_options
 @click.option("--trust-remote-code", is_flag=True, help="Let the code that came with its backbone run.")
 @hardware_options
 @click.option("--out", metavar="DIR", default="histozoo-predictions", show_default=True)
+@verbose_option
 def predict(**arguments: Any) -> None:
     """Apply a saved model: a table of predictions, heat maps, and outlines for QuPath.
 

@@ -1,4 +1,3 @@
-import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -13,6 +12,7 @@ from histozoo.cli.shared import (
     outlines_option,
     plugin_option,
     tiling_options,
+    verbose_option,
 )
 
 if TYPE_CHECKING:
@@ -79,8 +79,8 @@ def print_board(board: Board) -> None:
     help="Run as jobs: local:jobs=2, or slurm:partition=P,time=2:00:00,gpus=1 with any option of sbatch.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the rows with their time and disk, and run none.")
-@click.option("-v", "--verbose", is_flag=True, help="Say what is computed, and give failed rows' tracebacks.")
-def run(verbose: bool, **arguments: Any) -> None:
+@verbose_option
+def run(**arguments: Any) -> None:
     """Run a suite and write its leaderboard.
 
     Repeat a flag to form a grid. Any NAME takes options as name:key=value,key=value.
@@ -88,8 +88,6 @@ def run(verbose: bool, **arguments: Any) -> None:
     \b
       histozoo run classify --data patches/ -b resnet50 -b lbp --head logistic --head knn:k=5
     """
-    if verbose:
-        logging.getLogger("histozoo").setLevel(logging.DEBUG)
     board = histozoo.run(**arguments)
     (click.echo if arguments["dry_run"] else print_board)(board)
     if board.failures:

@@ -1,5 +1,6 @@
 """Flags that several commands take."""
 
+import logging
 from typing import Any, get_args
 
 import click
@@ -7,6 +8,20 @@ import click
 from histozoo.api.records import Device, Precision
 from histozoo.api.tiling import TissueRule
 
+
+def _be_verbose(context: click.Context, flag: click.Parameter, is_set: bool) -> None:
+    if is_set:
+        logging.getLogger("histozoo").setLevel(logging.DEBUG)
+
+
+verbose_option = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_be_verbose,
+    help="Say what is computed, and give the tracebacks of what fails.",
+)
 plugin_option = click.option(
     "--plugin", multiple=True, metavar="FILE", help="A Python file of plugins, with no package around it."
 )

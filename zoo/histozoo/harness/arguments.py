@@ -3,33 +3,41 @@
 import json
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
-from histozoo.api.errors import InputError, describe, suggest
+from histozoo.api.errors import InputError, check_choice, describe
 from histozoo.api.recipe import Recipe
+from histozoo.api.records import Device, Precision
+from histozoo.harness.inline import several
 
 Names = str | Sequence[str]
 Parts = Any
 """A name, a record or an object that stands for one; or a list of those."""
 Numbers = str | float | Sequence[float]
 MAX_DRAWS = 1000
+CUTTING = ("mpp", "patch_px", "stride_px", "slide_mpp", "tissue")
 
 
 def texts(names: Any) -> list[str]:
-    if isinstance(names, str | os.PathLike | None):
+    if isinstance(names, str) or not isinstance(names, Iterable):
         return [str(names)] if names else []
     return ["none" if name is None else str(name) for name in names]
 
 
 def paths(given: Any) -> list[str]:
-    own = [given] if isinstance(given, str | os.PathLike) or np.ndim(given) > 1 else list(given)
+    own = [given] if np.ndim(given) > 1 else several(given)
     for each in (each for each in own if not isinstance(each, str | os.PathLike)):
-        raise InputError(f"An input is a path, not a {type(each).__name__}. Save it as an image or a table.")
-    return texts(own)
+        raise InputError(f"Give the path of a file or folder, not a {type(each).__name__}.")
+    return list(map(os.fspath, own))
+
+
+def cutting(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a tiling that the user set."""
+    return {name: given[name] for name in CUTTING if given[name] is not None}
 
 
 def listed(names: Names) -> list[str]:
@@ -57,10 +65,9 @@ def read_recipe(given: Recipe | Mapping[str, Any] | str | os.PathLike[str]) -> R
         raise InputError(f"Cannot read the recipe {name}: {describe(error)}") from None
 
 
-def check_choices(**choices: tuple[str, Any]) -> None:
-    for name, (value, allowed) in choices.items():
-        if value not in get_args(allowed):
-            raise InputError(f"There is no {name} {value!r}. {suggest(str(value), get_args(allowed))}")
+def check_hardware(precision: str, device: str) -> None:
+    check_choice("precision", precision, get_args(Precision))
+    check_choice("device", device, get_args(Device))
 
 
 def check_whole(name: str, value: Any, least: int, most: int) -> None:
@@ -68,11 +75,13 @@ def check_whole(name: str, value: Any, least: int, most: int) -> None:
         raise InputError(f"{name} must be a whole number from {least} to {most}.")
 
 
-def check_out(out: Path) -> None:
-    """Before the work, not after it."""
+def output_folder(given: Any) -> Path:
+    """Checked before the work, not after it."""
+    out = Path(*paths([given])).expanduser()
     nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write results to {out}: {nearest} is not a writable folder.")
+    return out
 
 
 def read_shares(fractions: Numbers, train_groups: Numbers) -> tuple[list[float], list[int]]:

@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from histozoo.api.errors import InputError
+from histozoo.api.errors import InputError, check_choice
 from histozoo.api.recipe import PARTS, Recipe
-from histozoo.api.records import Device, Precision, Preset, SplitRule
+from histozoo.api.records import Preset, SplitRule
 from histozoo.data.samples import Samples
 from histozoo.data.splits import Split, make_split
 from histozoo.engine.scan import scan
@@ -27,7 +26,7 @@ from histozoo.harness.task import Task, under_protocol
 
 log = logging.getLogger("histozoo")
 
-_AS_GIVEN = ("protocol", "split", "draws", "mpp", "patch_px", "stride_px", "slide_mpp", "tissue")
+_AS_GIVEN = ("protocol", "split", "draws", *arguments.CUTTING)
 
 
 def read_request(given: Mapping[str, Any]) -> Request:
@@ -36,8 +35,8 @@ def read_request(given: Mapping[str, Any]) -> Request:
     registry = load_plugins([*several(given["plugin"]), *records])
     suite, own = open_suite(given["suite"], registry)
     given = {**given, **{name: value for name, value in own.items() if _is_unset(given[name])}}
-    choices = {"split": (given["split"] or "auto", SplitRule), "device": (given["device"], Device)}
-    arguments.check_choices(**choices, precision=(given["precision"], Precision))
+    check_choice("split", given["split"] or "auto", get_args(SplitRule))
+    arguments.check_hardware(given["precision"], given["device"])
     arguments.check_whole("The seed", given["seed"], 0, 2**32 - 1)
     arguments.check_whole("--draws", 1 if given["draws"] is None else given["draws"], 1, arguments.MAX_DRAWS)
 
@@ -51,23 +50,24 @@ def read_request(given: Mapping[str, Any]) -> Request:
     settings |= {"seed": int(given["seed"]), "device": given["device"], "precision": given["precision"]}
     request = Request(
         registry=registry,
-        suite=under_protocol(suite, given["protocol"]),
+        suite=under_protocol(suite, str(given["protocol"])),
         data=given["data"],
         pretrain_data=given["pretrain_data"],
-        bases=list(map(arguments.read_recipe, given["recipes"])),
+        bases=list(map(arguments.read_recipe, several(given["recipes"]))),
         presets=[find_one(registry, Preset, name).record for name in parts.pop("preset")],
         flags=parts,
         options=texts(given["option"]),
         shares=arguments.read_shares(given["fractions"], given["train_groups"]),
         baseline=given["baseline"],
         settings=settings,
-        out=Path(given["out"]).expanduser(),
+        out=arguments.output_folder(given["out"]),
     )
-    objects = [own for each in given["recipes"] if isinstance(each, Recipe) for own in (each, *each.members)]
+    objects = [
+        own for each in several(given["recipes"]) if isinstance(each, Recipe) for own in (each, *each.members)
+    ]
     typed = [*parts["backbone"], *request.options, *(each.backbone for each in objects if not each.members)]
     for recipe in runnable(request.recipes(), request):
         check_trust(resolve_with(recipe, registry), typed)
-    arguments.check_out(request.out)
     return request
 
 
@@ -113,6 +113,5 @@ def _correctable(
         f"No row is corrected by {' or '.join(dict.fromkeys(own))}. {why}" for why, own in left_out.items()
     ]
     samples = replace(task.samples, notes=(*task.samples.notes, *notes))
-    return replace(task, scan=replace(task.scan, samples=samples)) if notes else task, list(
-        dict.fromkeys(kept)
-    )
+    task = replace(task, scan=replace(task.scan, samples=samples)) if notes else task
+    return task, list(dict.fromkeys(kept))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, get_args
 
 import PIL.Image
@@ -18,12 +17,12 @@ from histozoo.data.slides.marking import Marking
 from histozoo.data.slides.pictures import sheet
 from histozoo.engine.scan import Scan, scan
 from histozoo.harness import findings
-from histozoo.harness.arguments import Names, check_out, listed, pairs
+from histozoo.harness.arguments import Names, listed, output_folder, pairs
 from histozoo.harness.colour import of_colour
 from histozoo.harness.request import Data
 from histozoo.harness.task import as_source, on_threads
 from histozoo.report.audit import COLOURS, Audit, Finding, Level
-from histozoo.report.text import printable
+from histozoo.report.tables import printable
 
 _PAIRS_EACH, _MOST_PAIRS = 12, 96
 _SIDE_PX, _GAP_PX, _BAR_PX = 147, 6, 18
@@ -46,7 +45,7 @@ def audit(
 
     What is found raises nothing. Data that cannot be listed at all raises `InputError`.
     """
-    check_out(out := Path(out).expanduser())
+    out = output_folder(out)
     cutting = {
         "mpp": mpp,
         "patch_px": patch_px,

@@ -43,7 +43,7 @@ def several(given: Any) -> list[Any]:
     """Text, a torch Sequential and a forest can be iterated over too."""
     if given is None or (isinstance(given, str) and not given):
         return []
-    is_one = isinstance(given, str) or callable(given) or hasattr(given, "fit")
+    is_one = isinstance(given, str | Mapping) or callable(given) or hasattr(given, "fit")
     return list(given) if isinstance(given, Iterable) and not is_one else [given]
 
 

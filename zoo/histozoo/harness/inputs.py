@@ -1,4 +1,4 @@
-"""What `embed` is given, as slides and as sets of patches."""
+"""What `embed` and `predict` are given, as slides and as sets of patches."""
 
 import logging
 import os
@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from histozoo.api.contracts import Array, Image
-from histozoo.api.errors import InputError, describe, some
+from histozoo.api.errors import InputError, some
 from histozoo.api.tiling import Tiling
-from histozoo.data.files import digest, file_digest, is_disk_full, printable
+from histozoo.data.files import digest, file_digest, printable
 from histozoo.data.images import RULE_VERSION, SUFFIXES, read_image
 from histozoo.data.slides.grid import Grid, lay_grid
 from histozoo.data.slides.kinds import Kind, are_slides
@@ -23,6 +23,7 @@ from histozoo.data.slides.pictures import Canvas, Tiled, preview
 from histozoo.data.slides.planes import MOST_DAMAGE, Damaged
 from histozoo.data.slides.slide import files_of, stamp
 from histozoo.data.slides.tissue import find_tissue
+from histozoo.data.stacks import Stacks, place_of
 from histozoo.data.walk import list_files
 
 Least = Callable[[Sequence[str]], Kind]
@@ -50,9 +51,8 @@ class Listing:
     def notes(self, kept: Array, n_unnormalised: int) -> list[str]:
         lost = np.setdiff1d(np.arange(self.count), kept)
         notes = [f"Left out {len(lost):,} that cannot be decoded: {some(map(self.name, lost.tolist()), 3)}."]
-        return notes * bool(len(lost)) + [f"{n_unnormalised:,} had too little stain to normalise."] * bool(
-            n_unnormalised
-        )
+        pale = [f"{n_unnormalised:,} had too little stain to normalise."]
+        return notes * bool(len(lost)) + pale * bool(n_unnormalised)
 
     def read(self, at: int) -> Image:
         return self.reader(at)()
@@ -78,12 +78,17 @@ class Input:
     def files(self) -> list[str]:
         if self.patches is None and not os.path.exists(self.path):
             raise InputError("no such file or folder")
-        return files_of(self.path) if self.patches is None else list(self.patches.values())
+        if self.patches is None:
+            return files_of(self.path)
+        places = {path: place_of(path) for path in self.patches.values()}
+        return list(dict.fromkeys(own.file if own else path for path, own in places.items()))
 
     @cached_property
     def stamp(self) -> str:
         """Quick, and equal only if the files are."""
-        return digest([self.files, list(map(stamp, self.files))])
+        return digest(
+            [list(self.patches.values()) if self.patches else self.files, [*map(stamp, self.files)]]
+        )
 
     @cached_property
     def content(self) -> str:
@@ -110,13 +115,10 @@ class Input:
 
     def list_patches(self, each: Callable[..., Any]) -> Listing:
         if self.patches is not None:
-            ids, paths = np.array(list(self.patches), object), self.files
-            first = next(
-                (image for path in paths if (image := or_none(_read, path)) is not None), np.empty((224, 224))
-            )
-            return Listing(
-                len(ids), lambda at: partial(_read, paths[at]), ids.__getitem__, first.size // 3, {"ids": ids}
-            )
+            ids, paths = np.array(list(self.patches), object), list(self.patches.values())
+            read = partial(_read, Stacks())
+            n_pixels = next((own.size // 3 for path in paths if (own := or_none(read, path)) is not None), 1)
+            return Listing(len(ids), lambda at: partial(read, paths[at]), ids.item, n_pixels, {"ids": ids})
         grid, tissue = self._grid, find_tissue(self._grid, self.tiling, each)
         canvas = Canvas.of(tissue.overview)
         tiled = Tiled(grid, canvas, preview(canvas, grid, tissue), None, tissue.cells, tissue.corners)
@@ -137,14 +139,6 @@ def listing_of(tiled: Tiled, tiling: Tiling) -> Listing:
         about,
         tiled,
     )
-
-
-def reason_for(error: Exception, given: Input) -> str:
-    """Why an input failed. A full disk is raised again: no later input would fare better."""
-    if is_disk_full(error):
-        raise error
-    logging.getLogger("histozoo").debug("%s failed.", given.name, exc_info=error)
-    return describe(error).removeprefix(f"{given.path}: ").rstrip(".") + "."
 
 
 def find_inputs(names: Sequence[str], tiling: Tiling, least: Least, out: Path) -> list[Input]:
@@ -180,13 +174,8 @@ def _expand(name: str, tiling: Tiling, least: Least, out: Path) -> list[Input]:
             for note in notes:
                 logging.getLogger("histozoo").warning("%s: %s", name, note)
             return [
-                Input(
-                    os.path.join(name, *parts),
-                    os.path.join(path, *parts),
-                    tiling,
-                    id=printable("/".join(parts)),
-                )
-                for parts in slides
+                Input(os.path.join(name, own), os.path.join(path, own), tiling, id=printable(own))
+                for own in map("/".join, slides)
             ]
         patches = {printable("/".join(parts)): os.path.join(path, *parts) for parts in images}
         if not patches:
@@ -201,12 +190,9 @@ def _expand(name: str, tiling: Tiling, least: Least, out: Path) -> list[Input]:
     rows = read_table(path, [], labelled=False)
     table = clean_context(rows.filter(["path", "mpp"]), name, [])
     paths, ids = locate(table["path"], path.parent)
-    if not are_slides(paths, least(paths)):
-        return [
-            Input(
-                name, str(path), tiling, patches=dict(zip(ids, paths, strict=True)), table=rows.assign(id=ids)
-            )
-        ]
+    if place_of(paths[0]) or not are_slides(paths, least(paths)):
+        patches = dict(zip(ids, paths, strict=True))
+        return [Input(name, str(path), tiling, patches=patches, table=rows.assign(id=ids))]
     scales = table["mpp"].fillna(0).tolist() if "mpp" in table else [0] * len(paths)
     return [
         Input(own, full, tiling, mpp or None, id=own)
@@ -214,9 +200,9 @@ def _expand(name: str, tiling: Tiling, least: Least, out: Path) -> list[Input]:
     ]
 
 
-def _read(path: str) -> Image:
+def _read(stacks: Stacks, path: str) -> Image:
     try:
-        return read_image(path)
+        return stacks.read(place) if (place := place_of(path)) else read_image(path)
     except InputError as error:
         raise Damaged(str(error)) from None
 

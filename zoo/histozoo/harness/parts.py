@@ -11,8 +11,9 @@ import numpy as np
 from histozoo.api.errors import InputError, some
 from histozoo.api.recipe import Recipe, parse
 from histozoo.data.samples import Samples
+from histozoo.harness.arguments import CUTTING
 from histozoo.harness.registry import Registry
-from histozoo.harness.request import CUTTING, Request
+from histozoo.harness.request import Request
 from histozoo.harness.resolve import stored_at
 
 Origins = Collection[Path | None]

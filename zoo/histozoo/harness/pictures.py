@@ -1,6 +1,5 @@
 """A row's pictures. They show the user's pixels, so they stay out of the leaderboard itself."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ import PIL.Image
 
 from histozoo.api.contracts import Array
 from histozoo.api.errors import count, describe
-from histozoo.data.files import flat_name, write_bytes, write_text
+from histozoo.data.files import flat_name, write_bytes
 from histozoo.data.samples import Samples, positions
 from histozoo.data.splits import Fold
 from histozoo.harness.chain import spaced
@@ -128,6 +127,7 @@ def _confidence(table: pd.DataFrame, background: str | None) -> pd.Series:
 
 def _write_heat_maps(row: Row, outcome: Outcome, folder: Path) -> None:
     from histozoo.data.slides.pictures import heat_map, sheet, to_jpeg
+    from histozoo.harness.regions import write_regions
 
     samples, legend = row.task.samples, "Attention, as a share of the slide's highest"
     if outcome.patches:
@@ -152,23 +152,14 @@ def _write_heat_maps(row: Row, outcome: Outcome, folder: Path) -> None:
         if row.portion.is_whole:
             write_bytes(folder / "slides" / f"{flat_name(name)}.jpg", to_jpeg(picture))
         if row.portion.is_whole and outcome.patches:
-            found = _for_qupath(slide.grid, corners[values > 0.5])
-            write_text(folder / "slides" / f"{flat_name(name)}.geojson", json.dumps(found))
+            lesion = corners[values > 0.5], "predicted lesion", ()
+            write_regions(folder / "slides" / f"{flat_name(name)}.geojson", slide, [lesion])
     if shown:
         legend += ". True outline in green" * bool(samples.outside) + _mark(row)
         write_bytes(
             folder / HEAT_MAPS,
             sheet([(pictures[name], f"{name}\n{captions[name]}") for name in shown], legend),
         )
-
-
-def _for_qupath(grid: Any, corners: Array) -> dict[str, Any]:
-    import shapely
-
-    from histozoo.data.slides.outlines import to_qupath
-
-    area = shapely.union_all(shapely.box(*corners.T, *(corners + grid.extent).T)).simplify(0)
-    return to_qupath(area, "predicted lesion", grid.slide.bounds)
 
 
 def _chosen(samples: Samples, names: list[str]) -> list[str]:

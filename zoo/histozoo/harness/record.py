@@ -16,19 +16,8 @@ from histozoo.harness.suite_file import is_suite_file
 from histozoo.report.evidence import score_table
 from histozoo.report.results import RESULT, read_result, save_result
 
-LIBRARIES = (
-    "histozoo",
-    "numpy",
-    "scipy",
-    "scikit-learn",
-    "pillow",
-    "openvino",
-    "torch",
-    "timm",
-    "transformers",
-    "lightning",
-    "peft",
-)
+_LIBRARIES = ["histozoo", "numpy", "scipy", "scikit-learn", "pillow", "openvino"]
+_LIBRARIES += ["torch", "timm", "transformers", "lightning", "peft"]
 
 
 def record(row: Row, outcome: Outcome, out: Path) -> None:
@@ -88,10 +77,9 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
         },
         "notes": list(dict.fromkeys([*notes, *portion.notes, *outcome.notes])),
         "backbones": outcome.backbones,
-        "plugins": {"suite": [task.suite.identity], **row.recipe.plugins},
+        "plugins": {"suite": [task.suite.identity], **plugins_of(row)},
         "fits": outcome.fits,
-        "versions": {"python": platform.python_version(), **hardware.versions(LIBRARIES)},
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        **made_now(),
         "command": _command(row),
     }
     result["scores"] = {level: score_table(table, result["data"], level) for level, table in tables.items()}
@@ -108,6 +96,18 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     if published := task.suite.record.published:
         result["published"] = vars(published)
     save_result(out, result, tables)
+
+
+def plugins_of(row: Row) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for use in (use for own in (row, *row.members) for use in own.recipe.uses):
+        found.setdefault(use.record.kind, []).append(use.identity)
+    return found
+
+
+def made_now() -> dict[str, Any]:
+    versions = {"python": platform.python_version(), **hardware.versions(_LIBRARIES)}
+    return {"versions": versions, "finished": datetime.now(UTC).isoformat(timespec="seconds")}
 
 
 def declare_origins(row: Row, out: Path) -> None:

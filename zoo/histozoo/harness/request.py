@@ -19,7 +19,7 @@ from histozoo.data.portions import Portion, make_portions
 from histozoo.data.samples import Samples
 from histozoo.data.slides.kinds import Kind
 from histozoo.data.slides.marking import Marking
-from histozoo.harness.arguments import listed
+from histozoo.harness.arguments import cutting, listed
 from histozoo.harness.fetch import fetched_copy
 from histozoo.harness.grid import grid, sets_options, with_options
 from histozoo.harness.phantoms import drawn
@@ -28,7 +28,6 @@ from histozoo.harness.resolve import Use, with_defaults
 from histozoo.harness.task import Task, public_copy, read_samples
 
 type Data = str | os.PathLike[str] | pd.DataFrame | None
-CUTTING = ("mpp", "patch_px", "stride_px", "slide_mpp", "tissue")
 
 
 @dataclass(frozen=True)
@@ -62,9 +61,8 @@ class Request:
 
     @cached_property
     def tiling(self) -> Tiling:
-        given = {name: self.settings[name] for name in CUTTING}
         outlines = tuple(listed(self.settings["outlines"])) or None
-        return (self._defaults.tiling or Tiling()).changed(**given, outlines=outlines)
+        return (self._defaults.tiling or Tiling()).changed(**cutting(self.settings), outlines=outlines)
 
     @property
     def can_pretrain(self) -> bool:
@@ -79,14 +77,8 @@ class Request:
         return bool(self.flags["corrector"] or self.bases) or sets_options(self.options, corrector)
 
     def recipes(self, has_patch_labels: bool | None = None) -> list[Recipe]:
-        own = (
-            self.bases,
-            self.flags,
-            self.options,
-            self.registry,
-            has_patch_labels,
-            [each.recipe for each in self.presets],
-        )
+        presets = [each.recipe for each in self.presets]
+        own = self.bases, self.flags, self.options, self.registry, has_patch_labels, presets
         return list(filter(self.takes, grid(self._defaults, *own, is_part=bool(self.takes))))
 
     def preset_of(self, recipe: Recipe) -> str:
@@ -109,7 +101,7 @@ class Request:
         """`scratch` is where a phantom is drawn. `stored` has features, which then stand for the pixels."""
         data = self._or_phantom(self.data, self._defaults.phantom, scratch / "phantom")
         how = replace(self._reading, group_from=self.settings["group_from"], stored=stored)
-        how = replace(how, slides_from=Kind.SMALL) if self._typed_cutting or how.marking.given else how
+        how = replace(how, slides_from=Kind.SMALL) if how.typed or how.marking.given else how
         data = public_copy(download, data) if (download := self._defaults.download) else data
         samples = read_samples(self.suite, data, how, listed(self.settings["order"]))
         return replace(samples, is_public=True) if download else samples
@@ -124,12 +116,8 @@ class Request:
         return read_samples(suite, data, replace(self._reading, only_training=True), ())
 
     @property
-    def _typed_cutting(self) -> set[str]:
-        return {name for name in CUTTING if self.settings[name] is not None}
-
-    @property
     def _reading(self) -> Reading:
-        own, typed = self._defaults, self._typed_cutting
+        own, typed = self._defaults, set(cutting(self.settings))
         least = Kind.LARGE if own.tiling or typed else Kind.SLIDE
         marking = Marking.of(listed(self.settings["mask_classes"]), own.colours, own.untrained)
         return Reading(

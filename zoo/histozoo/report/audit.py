@@ -12,8 +12,7 @@ from histozoo.api.errors import count
 from histozoo.data.files import write_bytes, write_text
 from histozoo.report.page import render
 from histozoo.report.spreadsheet import write_csv
-from histozoo.report.tables import Table
-from histozoo.report.text import aligned, printable
+from histozoo.report.tables import Table, aligned, printable
 
 Level = Literal["leak", "error", "warning"]
 COLOURS: dict[str, str] = {"leak": "#d62839", "error": "#8546b3", "warning": "#a87400"}

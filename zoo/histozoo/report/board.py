@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -57,11 +58,8 @@ class Board:
     def to_pandas(self) -> pd.DataFrame:
         """What leaderboard.csv holds. Comparable rows stand together, best first."""
         table = pd.DataFrame([line for section in self._sections for line in section.lines])
-        return (
-            table.assign(mean_rank=table["row"].map(ranks))
-            if (ranks := self._overall and self._overall.by_row)
-            else table
-        )
+        ranks = self._overall and self._overall.by_row
+        return table.assign(mean_rank=table["row"].map(ranks)) if ranks else table
 
     def predictions(self, row: str, level: str | None = None) -> pd.DataFrame:
         """By `patch` or by `slide`; by default, the level that the row is ranked at."""
@@ -98,8 +96,14 @@ def read_board(folders: Iterable[Path]) -> Board:
     return Board(results, homes)
 
 
+def _folders_of(given: Any) -> Iterable[Any]:
+    if isinstance(given, Board):
+        return given.folders.values()
+    return [given] if isinstance(given, str | os.PathLike) else given
+
+
 def leaderboard(
-    *folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *folders: Board | str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     out: str | os.PathLike[str] | None = None,
     with_pictures: bool = False,
     with_paths: bool = False,
@@ -108,11 +112,7 @@ def leaderboard(
 
     It is written only if `out` is given. Anywhere but beside its results, that is a site to publish.
     """
-    paths = [
-        Path(folder).expanduser()
-        for own in folders
-        for folder in ([own] if isinstance(own, str | os.PathLike) else own)
-    ]
+    paths = [Path(folder).expanduser() for own in folders for folder in _folders_of(own)]
     for path in paths:
         if not any(find_results(path)):
             raise InputError(

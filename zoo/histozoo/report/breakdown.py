@@ -10,9 +10,8 @@ from histozoo.report.results import Result, ranking_score
 from histozoo.report.tables import Footnotes, Table, show
 
 
-def by_recipe(results: Sequence[Result], marks: Footnotes) -> dict[str, dict[str, Result]]:
-    """The rows with most data, by what comes before the corrector and then by that. A later run counts."""
-    rows = [each for each in results if each["fraction"] == results[0]["fraction"]]
+def by_recipe(rows: Sequence[Result], marks: Footnotes) -> dict[str, dict[str, Result]]:
+    """By what comes before the corrector and then by that. A later run counts."""
     parts = [part for part in PARTS if part != "corrector"]
     parts = [part for part in parts if len({each["recipe"][part] for each in rows}) > 1] or ["backbone"]
     alike: dict[str, list[Result]] = {}
@@ -46,10 +45,8 @@ def corrections(recipes: dict[str, dict[str, Result]], title: str) -> Table | No
 
 
 def by_site(named: Sequence[tuple[str, Result]], title: str) -> Table | None:
-    """Of the rows with most data. With many sites, each row's page has them."""
-    rows = [
-        (name, site_scores(result)) for name, result in named if result["fraction"] == named[0][1]["fraction"]
-    ]
+    """With many sites, each row's page has them."""
+    rows = [(name, site_scores(result)) for name, result in named]
     if not 1 < len(sites := sorted({site for _, own in rows for site in own}, key=natural_key)) <= 12:
         return None
     cells = [[name, *(show(own.get(site)) for site in sites)] for name, own in rows]

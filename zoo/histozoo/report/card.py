@@ -3,9 +3,9 @@
 from typing import Any
 
 from histozoo.api.recipe import Recipe
-from histozoo.report.lines import METRICS, ORDINAL
+from histozoo.report.lines import TITLES
 from histozoo.report.results import Result
-from histozoo.report.text import literal
+from histozoo.report.tables import literal
 
 
 def evaluation(result: Result, n_rows: int, is_alike: bool) -> dict[str, Any] | None:
@@ -41,10 +41,8 @@ def card(about: dict[str, Any]) -> str:
     lines += [f"- **{name}:** {literal(text)}" for name, text in facts.items() if text]
     lines += ["", "## How good it is", "", literal(_worth(about["evaluation"])), "", "## Backbones", ""]
     lines += dict.fromkeys(f"- {literal(_backbone(each))}" for each in about["backbones"])
-    lines += [
-        "",
-        "This folder holds the networks' weights. Read their licences before you pass it on.",
-    ] * any("weights" in each for each in about["backbones"])
+    if any("weights" in each for each in about["backbones"]):
+        lines += ["", "This folder holds the networks' weights. Read their licences before you pass it on."]
     lines += ["", "## Notes", ""] * bool(about["notes"]) + [f"- {literal(each)}" for each in about["notes"]]
     return "\n".join(lines) + "\n"
 
@@ -62,9 +60,7 @@ def _worth(own: dict[str, Any] | None) -> str:
     if not own:
         return "No score is recorded for this recipe, code and data. A run gives one."
     bounds = " (95% interval {:.3f} to {:.3f})".format(*own["interval"]) if own["interval"] else ""
-    text = (
-        f"In row {own['row']}, its recipe had {(METRICS | ORDINAL)[own['metric']]} {own['score']:.3f}{bounds}"
-    )
+    text = f"In row {own['row']}, its recipe had {TITLES[own['metric']]} {own['score']:.3f}{bounds}"
     text += f" by {own['level']}. Split: {own['split']}. This model then learnt from all the data"
     text += ", so scores on that data say nothing of it."
     return text + f" The row was the best of {own['best_of']}, which flatters it." * (own["best_of"] > 1)

@@ -64,11 +64,9 @@ def figures(section: Section) -> dict[str, list[Chart]]:
 def cost_charts(section: Section) -> list[Chart]:
     """Score against seconds with the most training data, apart for each kind of hardware."""
     machines: dict[str, dict[str, Point]] = {}
-    for (name, _), line in zip(section.named, section.lines, strict=True):
-        if line["fraction"] == section.lines[0]["fraction"] and line.get(section.metric) is not None:
-            machines.setdefault(line["hardware"], {}).setdefault(
-                name, (max(line["seconds"], 0.01), line[section.metric])
-            )
+    for (name, _), line in zip(section.fullest, section.lines, strict=False):
+        if (score := line.get(section.metric)) is not None:
+            machines.setdefault(line["hardware"], {}).setdefault(name, (max(line["seconds"], 0.01), score))
     return [_cost(section.metric_title, machine, own) for machine, own in machines.items() if len(own) > 1]
 
 
@@ -108,10 +106,7 @@ def curves_of(scores: Result) -> list[Chart]:
     """For one level and split of one row."""
     cases, sure, right = np.array(scores["reliability"])
     full = cases >= max(1, cases.sum() / 200)
-    dots = [
-        (round(WIDTH * x, 1), round(240 * (1 - y), 1))
-        for x, y in zip(sure[full] / cases[full], right[full] / cases[full], strict=True)
-    ]
+    dots = list(map(_in_square, sure[full] / cases[full], right[full] / cases[full], strict=True))
     lines = [Line("faint", [(0, 240), (WIDTH, 0)]), Line(0, dots, dots)]
     charts = [Chart("Calibration: the share that is right", "confidence", 240, *_unit_ticks(), lines)]
     return [_roc("ROC: sensitivity", {"AUC": scores})] * bool(scores.get("roc")) + charts
@@ -137,16 +132,12 @@ def _training(runs: list[Result], quantity: str, title: str) -> Chart:
 
     lines = []
     for run, colour, values in series:
-        points = dict(
-            zip(run["curve"]["epoch"], map(place, run["curve"]["epoch"], values, strict=True), strict=True)
-        )
+        points = {at: place(at, value) for at, value in zip(run["curve"]["epoch"], values, strict=True)}
         # The last point is repeated, so that a single epoch shows as a dot.
         path = [*points.values(), [*points.values()][-1]]
         lines.append(Line(colour, path, [points[run["best_epoch"]]] * colour))
     x_ticks, y_ticks = [(place(x, 0)[0], f"{x:g}") for x in across], [(place(0, y)[1], f"{y:g}") for y in up]
-    legend = ["training", "validation; the dot is the epoch kept"][
-        : 1 + max(colour for _, colour, _ in series)
-    ]
+    legend = ["training"] + ["validation; the dot is the epoch kept"] * any(own[1] for own in series)
     return Chart(title, "epoch", 130, x_ticks, y_ticks, lines, legend)
 
 
@@ -161,23 +152,15 @@ def efficiency_charts(section: Section) -> list[list[Chart]]:
 
 def roc_charts(section: Section) -> list[list[Chart]]:
     """With the most training data. Each recipe has the colour that it has in the other charts."""
-    most = section.results[0]["fraction"]
-    fullest = {
-        name: result["scores"] for name, result in reversed(section.named) if result["fraction"] == most
-    }
+    size = f", at {percent(section.results[0]['fraction'])}" * bool(section.efficiency)
+    fullest = {name: result["scores"] for name, result in reversed(section.fullest)}
     rows = []
     for names in _families(section.named)[: None if section.efficiency else 2]:
         row = []
         for level, split in scored(section.results[0]).values():
             scores = {name: fullest.get(name, {}).get(level, {}).get(split, {}) for name in names}
             if any(own.get("roc") for own in scores.values()):
-                row.append(
-                    _roc(
-                        f"ROC: sensitivity by {level}, {split}"
-                        + f", at {percent(most)}" * bool(section.efficiency),
-                        scores,
-                    )
-                )
+                row.append(_roc(f"ROC: sensitivity by {level}, {split}{size}", scores))
         rows += [row] * bool(row)
     return rows
 
@@ -196,10 +179,8 @@ def _efficiency(curves: Curves, names: Sequence[str]) -> Chart:
 
     lines = []
     for colour, name in enumerate(names):
-        own, aside = (
-            curves.points.get(name, []),
-            2.5 * (colour - (len(names) - 1) / 2),
-        )  # so that bars do not hide
+        own = curves.points.get(name, [])
+        aside = 2.5 * (colour - (len(names) - 1) / 2)  # so that bars do not hide
         points = [(x(point.n_groups) + aside, y(point.value)) for point in own]
         bars = [(x(p.n_groups) + aside, y(p.value - p.error), y(p.value + p.error)) for p in own if p.error]
         lines.append(Line(colour, points, points, bars))
@@ -216,22 +197,23 @@ def _roc(title: str, scores: dict[str, Result]) -> Chart:
     lines = []
     for colour, own in enumerate(scores.values()):
         if curve := own.get("roc"):
-            xs = np.linspace(0, WIDTH, len(curve)).tolist()
             lines.append(
                 Line(
                     colour,
-                    [(0, 240), *((x, round(240 * (1 - y), 1)) for x, y in zip(xs, curve, strict=True))],
+                    [_in_square(0, 0), *map(_in_square, np.linspace(0, 1, len(curve)), curve, strict=True)],
                 )
             )
     legend = [f"{own['auc']:.3f}  {name}" if own.get("roc") else "" for name, own in scores.items()]
     return Chart(title, "1 - specificity", 240, *_unit_ticks(), lines, legend)
 
 
+def _in_square(x: float, y: float) -> Point:
+    return round(WIDTH * x, 1), round(240 * (1 - y), 1)
+
+
 def _unit_ticks() -> tuple[Ticks, Ticks]:
-    shares = np.linspace(0, 1, 6).tolist()
-    return [(round(WIDTH * at), f"{at:g}") for at in shares], [
-        (round(240 * (1 - at)), f"{at:g}") for at in shares
-    ]
+    ticks = {f"{at:g}": [*map(round, _in_square(at, at))] for at in np.linspace(0, 1, 6)}
+    return [(x, text) for text, (x, _) in ticks.items()], [(y, text) for text, (_, y) in ticks.items()]
 
 
 def _families(named: list[tuple[str, Result]]) -> list[list[str]]:

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from histozoo.api.errors import InputError, some
 from histozoo.api.recipe import Recipe
 from histozoo.report.evidence import Evidence, examine
-from histozoo.report.lines import BINARY, METRICS, ORDINAL, table_id
+from histozoo.report.lines import TITLES, table_id
 from histozoo.report.remarks import left_out
 from histozoo.report.results import RESULT, read_result
-from histozoo.report.tables import percent, show, show_p
-from histozoo.report.text import aligned, printable
+from histozoo.report.tables import aligned, percent, printable, show, show_p
 from histozoo.scoring.uncertainty import LEVEL, gaps
 
-_TITLES = METRICS | ORDINAL | BINARY
+_COLUMNS = ("level", "split", "score", "first", "second", "difference", "low", "high", "p")
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,50 +32,36 @@ class Comparison:
         return pd.DataFrame(self.lines)
 
     def __repr__(self) -> str:
-        names = [f"A: {_named(self.first)}", f"B: {_named(self.second)}"]
         cells = [["", "score", "A", "B", "A - B", "95% interval", "p"]]
-        verdict = "There are too few groups to test the difference."
+        verdict, how = "There are too few groups to test the difference.", []
         for line in self.lines:
-            is_tested = line["p"] is not None
-            cells.append(
-                [
-                    f"{line['split']} {line['level']}",
-                    _TITLES[line["score"]],
-                    show(line["first"]),
-                    show(line["second"]),
-                ]
-                + [f"{line['difference']:+.3f}"]
-                + (
-                    [f"{line['low']:+.3f} to {line['high']:+.3f}", show_p(line["p"])]
-                    if is_tested
-                    else ["", ""]
-                )
-            )
-            if is_tested and (line["level"], line["split"], line["score"]) == (
+            title, p = TITLES[line["score"]], line["p"]
+            test = ["", ""] if p is None else [f"{line['low']:+.3f} to {line['high']:+.3f}", show_p(p)]
+            scores = [show(line["first"]), show(line["second"]), f"{line['difference']:+.3f}"]
+            cells.append([f"{line['split']} {line['level']}", title, *scores, *test])
+            if p is None:
+                continue
+            how = [f"From {left_out(self.first)}. The p-values are for this one pair, and are not corrected."]
+            if (line["level"], line["split"], line["score"]) == (
                 self.first["level"],
                 "test",
                 self.first["metric"],
             ):
                 winner = f"{'A' if line['difference'] > 0 else 'B'} is better"
-                outcome = winner if line["p"] < LEVEL else "they cannot be told apart"
-                verdict = f"By {_TITLES[line['score']]} on the test data, {outcome}."
+                verdict = (
+                    f"By {title} on the test data, {winner if p < LEVEL else 'they cannot be told apart'}."
+                )
         table = aligned(cells, [False, False] + [True] * 5, "  ")
-        how = f"From {left_out(self.first)}. The p-values are for this one pair, and are not corrected."
-        return "\n".join(
-            map(
-                printable,
-                [*names, "", *table, "", verdict, *[how] * any(line["p"] is not None for line in self.lines)],
-            )
-        )
+        names = [f"A: {_named(self.first)}", f"B: {_named(self.second)}"]
+        return "\n".join(map(printable, [*names, "", *table, "", verdict, *how]))
 
 
 def compare(
-    first: str | os.PathLike[str], second: str | os.PathLike[str], folds: str | Sequence[object] = ()
+    first: str | os.PathLike[str], second: str | os.PathLike[str], folds: str | int | Sequence[int | str] = ()
 ) -> Comparison:
     """Each is a row's folder. `folds` narrows the test data to those folds."""
-    wanted = [
-        str(name).strip() for name in (folds.split(",") if isinstance(folds, str) else folds) if name != ""
-    ]
+    names = folds.split(",") if isinstance(folds, str) else np.ravel(folds)
+    wanted = [str(name).strip() for name in names if name != ""]
     a, b = (_open(Path(folder).expanduser(), wanted) for folder in (first, second))
     if table_id(a.result) != table_id(b.result) or a.cases != b.cases:
         raise InputError(
@@ -85,22 +71,13 @@ def compare(
     for level, split in (where for where in a.estimates if where in b.estimates):
         ours, theirs = a.estimates[level, split], b.estimates[level, split]
         for name in (name for name in ours if name in theirs):
-            gap = ours[name].value - theirs[name].value
-            line = {
-                "level": level,
-                "split": split,
-                "score": name,
-                "first": ours[name].value,
-                "second": theirs[name].value,
-            }
-            line |= {"difference": gap, "low": None, "high": None, "p": None}
-            if found := gaps([ours[name], theirs[name]]):
-                line |= {
-                    "low": gap - found.margin[0, 1],
-                    "high": gap + found.margin[0, 1],
-                    "p": found.p[0, 1],
-                }
-            lines.append(line)
+            pair = [ours[name], theirs[name]]
+            gap, found = pair[0].value - pair[1].value, gaps(pair)
+            test = (
+                (gap - found.margin[0, 1], gap + found.margin[0, 1], found.p[0, 1]) if found else [None] * 3
+            )
+            values = level, split, name, pair[0].value, pair[1].value, gap, *test
+            lines.append(dict(zip(_COLUMNS, values, strict=True)))
     return Comparison(a.result, b.result, lines)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import stdev
 
 from histozoo.report.evidence import Where
-from histozoo.report.results import Result
+from histozoo.report.results import Result, group_word
 from histozoo.report.significance import Tested
 from histozoo.report.tables import Table, percent, show
 
@@ -66,14 +66,11 @@ def curves(
             size = result["fraction"], result["train_groups"]
             points[name][size[0]] = Point(*size, scores[metric], error or 0, tested.mark(where))
     found = {name: [own[key] for key in sorted(own)] for name, own in points.items() if own}
-    word = next((result["split"]["groups"] for _, result in named if "groups" in result["split"]), "groups")
     labels = {name: name for name in found}
     for name, result in named:
         if name in found and where[0] != result["level"]:  # an aggregator changes no patch
-            labels[name] = (
-                " / ".join(part for part in name.split(" / ") if part != result["recipe"]["aggregator"])
-                or name
-            )
+            parts = (part for part in name.split(" / ") if part != result["recipe"]["aggregator"])
+            labels[name] = " / ".join(parts) or name
     firsts = {label: name for name, label in reversed(labels.items())}
     found = {name: own for name, own in found.items() if firsts[labels[name]] == name}
-    return Curves(title, word, found, labels) if found else None
+    return Curves(title, group_word(result for _, result in named), found, labels) if found else None

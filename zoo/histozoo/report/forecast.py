@@ -8,8 +8,7 @@ import pandas as pd
 from histozoo.api.errors import count
 from histozoo.api.recipe import PARTS, Recipe
 from histozoo.report.board import Failure
-from histozoo.report.tables import Footnotes
-from histozoo.report.text import aligned, printable
+from histozoo.report.tables import Footnotes, aligned, printable
 
 
 @dataclass(frozen=True)

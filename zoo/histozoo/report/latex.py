@@ -1,19 +1,18 @@
-"""Tables for a paper. They need the booktabs package."""
+"""Tables for a paper. They need the booktabs and graphicx packages."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from histozoo.report.overall import Overall
 from histozoo.report.sections import Section
-from histozoo.report.tables import Table
-from histozoo.report.text import printable
+from histozoo.report.tables import Table, printable
 
 _SPELT = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "|": "textbar"}
 _SPELT |= {"<": "textless", ">": "textgreater", "±": "textpm", "µ": "textmu"}
 
 
 def latex(sections: Sequence[Section], across: Overall | None) -> str:
-    lines = [r"% Needs \usepackage{booktabs}"]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     if across and across.table:
         lines += _table(across.table, across.caption)
     for section in sections:
@@ -28,8 +27,9 @@ def _table(table: Table, caption: str) -> Iterator[str]:
     header, *rows = (" & ".join(map(_literal, row)) + r" \\" for row in (table.header, *table.cells))
     yield from ("", r"\begin{table}", r"\centering\small")
     yield rf"\caption{{{_literal(' '.join([caption, *table.footnotes]))}}}"
+    yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"  # only one that is too wide
     yield rf"\begin{{tabular}}{{{''.join('r' if own else 'l' for own in table.numeric)}}}"
-    yield from (r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}")
+    yield from (r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}", r"\end{table}")
 
 
 def _literal(text: str) -> str:

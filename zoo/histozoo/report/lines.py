@@ -13,6 +13,7 @@ ORDINAL = {"kappa": "kappa", "mae": "MAE"}
 BINARY = {"sensitivity": "sens.", "specificity": "spec."}
 CHANGES = {"mended": "mended", "broken": "broken"}
 OTHERS = {"macro_f1_trained": "macro F1, trained", "calibration_error": "calib. error"} | CHANGES
+TITLES = METRICS | ORDINAL | BINARY | OTHERS
 
 
 def scored(result: Result) -> dict[str, tuple[str, str]]:
@@ -33,7 +34,7 @@ def flat(result: Result, tested: Tested | None = None) -> dict[str, Any]:
         if (scores := result["scores"].get(level, {}).get(split, {})) or not prefix:
             line[f"n_{prefix[:-1] or 'test'}"] = scores.get("n", 0)
             line |= {prefix + name: scores.get(name) for name in METRICS}
-            line |= {prefix + name: scores[name] for name in ORDINAL | BINARY | OTHERS if name in scores}
+            line |= {prefix + name: scores[name] for name in TITLES if name in scores}
             for name, bounds in scores.get("intervals", {}).items():
                 line |= dict(zip((f"{prefix}{name}_low", f"{prefix}{name}_high"), bounds or (), strict=False))
             if (spread := scatter(scores, result["metric"])) is not None:

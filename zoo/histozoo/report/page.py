@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 
 from histozoo.api.recipe import PARTS
-from histozoo.report import charts, maps
-from histozoo.report.lines import BINARY, METRICS, ORDINAL, OTHERS, machine, table_id
+from histozoo.report import charts, maps, remarks
+from histozoo.report.lines import TITLES, machine, table_id
 from histozoo.report.tables import percent, show, show_p
 from histozoo.report.tradeoff import forest
 
@@ -25,17 +25,8 @@ def _environment() -> jinja2.Environment:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     script = loader.get_source(environment, "tables.js")[0]
-    environment.globals |= {
-        "script": script,
-        "script_hash": b64encode(sha256(script.encode()).digest()).decode(),
-    }
-    environment.globals |= {
-        "metrics": METRICS | ORDINAL | BINARY | OTHERS,
-        "parts": PARTS,
-        "charts": charts,
-        "maps": maps,
-    }
-    environment.globals |= {
-        function.__name__: function for function in (forest, machine, percent, show, show_p, table_id)
-    }
+    script_hash = b64encode(sha256(script.encode()).digest()).decode()
+    environment.globals.update(script=script, script_hash=script_hash, metrics=TITLES, parts=PARTS)
+    environment.globals.update(charts=charts, maps=maps, forest=forest, machine=machine, table_id=table_id)
+    environment.globals.update(percent=percent, show=show, show_p=show_p, remarks=remarks)
     return environment

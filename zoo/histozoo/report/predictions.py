@@ -37,22 +37,11 @@ def class_columns(table: pd.DataFrame) -> dict[str, str]:
 
 def read_predictions(path: Path) -> pd.DataFrame:
     """In the order of the ids, as it was written, even if a spreadsheet has sorted it since."""
-
-    def type_of(name: str) -> str:
-        return (
-            "int64"
-            if name == "draw"
-            else "float64"
-            if name[:2] == "p_" or name in ("x", "y", "attention")
-            else ""
-        )
-
-    table = read_csv(path, type_of)
-    return (
-        table
-        if table["id"].is_monotonic_increasing
-        else table.sort_values([name for name in ("id", "draw") if name in table], ignore_index=True)
-    )
+    numbers = {"draw": "int64"} | dict.fromkeys(("x", "y", "attention", "p_"), "float64")
+    table = read_csv(path, lambda name: numbers.get(name) or numbers.get(name[:2], ""))
+    if table["id"].is_monotonic_increasing:
+        return table
+    return table.sort_values([name for name in ("id", "draw") if name in table], ignore_index=True)
 
 
 def first_draw(table: pd.DataFrame) -> pd.DataFrame:

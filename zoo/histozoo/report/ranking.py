@@ -7,14 +7,15 @@ from itertools import compress
 from typing import Any
 
 from histozoo.api.recipe import PARTS
-from histozoo.report.lines import BINARY, CHANGES, METRICS, ORDINAL, OTHERS, flat, scored
-from histozoo.report.results import Result, ranking_score, trainings
+from histozoo.report.lines import BINARY, CHANGES, METRICS, ORDINAL, TITLES, flat, scored
+from histozoo.report.results import Result, fullest, group_word, ranking_score, trainings
 from histozoo.report.significance import Tested
 from histozoo.report.standing import overlap
 from histozoo.report.tables import Footnotes, Table, percent, show
 from histozoo.scoring.uncertainty import LEVEL
 
 _INTERVAL, _VERDICT = "95% interval", "vs. best"
+_NAMING = (*PARTS, "precision", "seed")
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,29 @@ class Ranking:
 
     @property
     def metric_title(self) -> str:
-        return (METRICS | ORDINAL)[self.metric]
+        return TITLES[self.metric]
 
     @cached_property
     def _marks(self) -> Footnotes:
-        return Footnotes(line[part] for line in self.lines for part in PARTS)
+        return Footnotes(str(line[part]) for part in self._parts for line in self.lines)
 
     def _differing(self) -> list[str]:
-        return [
-            part for part in (*PARTS, "precision", "seed") if len({line[part] for line in self.lines}) > 1
-        ]
+        return [part for part in _NAMING if len({line[part] for line in self.lines}) > 1]
+
+    @cached_property
+    def _parts(self) -> list[str]:
+        """Those that get a column."""
+        filled = {part for part in _NAMING if any(line[part] for line in self.lines)} - {"seed"}
+        shown = {
+            *self._differing(),
+            *(filled if any(map(trainings, self.results)) else filled - {"strategy"}),
+        }
+        return [part for part in _NAMING if part in shown]
 
     @cached_property
     def table(self) -> Table:
-        lines, trained = self.lines, any(map(trainings, self.results))
-        filled = {part for part in (*PARTS, "precision") if any(line[part] for line in lines)}
-        shown = {*self._differing(), *(filled if trained else filled - {"strategy"})}
-        parts = [part for part in (*PARTS, "precision", "seed") if part in shown]
-        sizes = ["fraction", self._group_word] if any(line["fraction"] < 1 for line in lines) else []
+        lines, parts, trained = self.lines, self._parts, any(map(trainings, self.results))
+        sizes = ["fraction", group_word(self.results)] if any(line["fraction"] < 1 for line in lines) else []
         sizes += ["draws"] * (len({line["draws"] for line in lines if line["fraction"] < 1}) > 1)
         scores, places = self._score_columns(), scored(self.results[0])
         times = {"seconds": "seconds"} | (
@@ -124,20 +130,14 @@ class Ranking:
     def headline(self) -> Table:
         header, cells, numeric, footnotes = self.table
         kept = [title not in self.minor_columns for title in header]
-        return Table(
-            list(compress(header, kept)),
-            [list(compress(row, kept)) for row in cells],
-            list(compress(numeric, kept)),
-            footnotes,
-        )
+        header, *cells = (list(compress(row, kept)) for row in (header, *cells))
+        return Table(header, cells, list(compress(numeric, kept)), footnotes)
 
     def _score_columns(self) -> dict[tuple[str, str], str]:
-        titles, first = METRICS | ORDINAL | BINARY | OTHERS, self.results[0]
-        own = (
-            ["accuracy", "macro_f1", "macro_f1_trained"]
-            if self.metric == "macro_f1"
-            else [*METRICS, *ORDINAL]
-        )
+        first = self.results[0]
+        own = [*METRICS, *ORDINAL]
+        if self.metric == "macro_f1":
+            own = ["accuracy", "macro_f1", "macro_f1_trained"]
         if "tests" in first and "sensitivity" in self.lines[0]:  # a study of detection
             own = ["auc"] if first["level"] == "slide" else ["auc", *BINARY, "accuracy"]
         patch = ["auc", *BINARY, "accuracy"] if "tests" in first else ["auc"]
@@ -149,19 +149,14 @@ class Ranking:
             *(("patch_", name) for name in patch),
         ]
         return {
-            (prefix, name): prefix.replace("_", " ") + titles[name]
+            (prefix, name): prefix.replace("_", " ") + TITLES[name]
             for prefix, name in columns
             if any(prefix + name in line for line in self.lines)
         }
 
-    @property
-    def _group_word(self) -> str:
-        return next((each["split"]["groups"] for each in self.results if "groups" in each["split"]), "groups")
-
     @cached_property
     def named(self) -> list[tuple[str, Result]]:
         """Each row under as much of its recipe as tells it from the others."""
-        _ = self.table  # its footnotes come first
 
         def names(parts: list[str]) -> list[str]:
             words = (
@@ -178,3 +173,8 @@ class Ranking:
             (name or result["recipe"]["backbone"], result)
             for name, result in zip(names(parts), self.results, strict=True)
         ]
+
+    @property
+    def fullest(self) -> list[tuple[str, Result]]:
+        """Those of `named` with the most training data."""
+        return self.named[: len(fullest(self.results))]

@@ -13,9 +13,8 @@ from histozoo.scoring.paired import LEAST_CLUSTERS
 
 
 def notes(results: Sequence[Result]) -> list[str]:
-    found = ["The data is synthetic: these scores say nothing about tissue."] * results[0]["data"][
-        "synthetic"
-    ]
+    is_synthetic = results[0]["data"]["synthetic"]
+    found = ["The data is synthetic: these scores say nothing about tissue."] * is_synthetic
     for result in results:
         found += [*result["data"]["notes"], *result["split"]["notes"], *result["notes"]]
         if start := result.get("start"):

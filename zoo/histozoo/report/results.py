@@ -1,23 +1,34 @@
 """A row on disk: `results/<row id>/`. result.json is written last, and marks the row as finished."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from histozoo.api.errors import InputError, describe
+from histozoo.api.errors import InputError
+from histozoo.api.recipe import PARTS
 from histozoo.data.files import write_json
+from histozoo.data.versioned import read_versioned
 from histozoo.report.spreadsheet import write_csv
 
 FORMAT = 2  # format 1 had no fractions, and reads as it stands
 RESULT = "result.json"
 PREDICTIONS = {"patch": "predictions.csv", "slide": "slide_predictions.csv"}
-_REQUIRED = {"row", "suite", "protocol", "recipe", "fraction", "seed", "precision", "level", "metric"}
-_REQUIRED |= {"data", "split", "scores", "seconds", "hardware", "notes", "backbones", "finished"}
-_TABLES = ("recipe", "data", "split", "scores", "seconds", "hardware")
+_SHAPE = {
+    **dict.fromkeys(
+        ("row", "suite", "protocol", "precision", "level", "metric", "finished", "command?"), str
+    ),
+    **dict.fromkeys(("fraction", "seed", "train_groups?", "draws?"), int | float),
+    **dict.fromkeys(("notes", "backbones", "fits?"), list),
+    "recipe": dict.fromkeys(PARTS, str),
+    "data": {"name": str, "synthetic": bool, "fingerprint": str, "notes": list, "backgrounds?": dict},
+    "split": {"description": str, "fingerprint": str, "notes": list},
+    "scores": {"*": dict},
+    "seconds": {"*": int | float},
+    "hardware": {"cpu": str, "features": list},
+}
 
 Result = dict[str, Any]
 
@@ -30,24 +41,11 @@ def save_result(out: Path, result: Result, tables: Mapping[str, pd.DataFrame]) -
 
 
 def read_result(path: Path) -> Result:
-    try:
-        result = json.loads(path.read_bytes())
-        if result["format"] > FORMAT:
-            raise InputError(
-                f"{path} has format {result['format']}, from a later histozoo. Upgrade to read it."
-            )
-        if missing := sorted(_REQUIRED - result.keys()):
-            raise KeyError(missing[0])
-        for key in (key for key in _TABLES if not isinstance(result[key], dict)):
-            raise TypeError(f"{key} is no table")
-        if not re.fullmatch(r"\w{1,64}", result["row"], re.ASCII):  # it names the row's page
-            raise ValueError("its row id is no plain word")
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is damaged ({describe(error)}). Delete its folder and run that row again."
-        ) from None
+    result = read_versioned(path, FORMAT, _SHAPE, way_out := "Delete its folder and run that row again.")
+    if not re.fullmatch(r"\w{1,64}", result["row"], re.ASCII):  # it names the row's page
+        raise InputError(f"{path} is damaged (its row id is no plain word). {way_out}")
+    if not {result["level"]} <= result["scores"].keys() <= PREDICTIONS.keys():
+        raise InputError(f"{path} is damaged (its scores are not by {result['level']}). {way_out}")
     return result
 
 
@@ -68,6 +66,16 @@ def ranking_score(result: Result) -> float | None:
     """Rounded, so that the last bits of a sum break no tie."""
     score = result["scores"][result["level"]].get("test", {}).get(result["metric"])
     return score and round(score, 12)
+
+
+def fullest(results: Collection[Result]) -> list[Result]:
+    """Those with the most training data."""
+    most = max(each["fraction"] for each in results)
+    return [each for each in results if each["fraction"] == most]
+
+
+def group_word(results: Iterable[Result]) -> str:
+    return next((each["split"]["groups"] for each in results if "groups" in each["split"]), "groups")
 
 
 def is_leaky(result: Result) -> bool:

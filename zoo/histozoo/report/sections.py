@@ -14,7 +14,7 @@ from histozoo.report.efficiency import Curves, curves
 from histozoo.report.evidence import Evidence, examine
 from histozoo.report.lines import flat, machine, scored, table_id
 from histozoo.report.ranking import Ranking
-from histozoo.report.results import Result, is_leaky, ranking_score
+from histozoo.report.results import Result, fullest, is_leaky, ranking_score
 from histozoo.report.significance import find_significance
 from histozoo.report.standing import against_best
 from histozoo.report.tables import Table
@@ -60,9 +60,6 @@ class Section(Ranking):
     def notes(self) -> list[str]:
         return [*remarks.notes(self.results), *self.on_leak]
 
-    def notes_of(self, result: Result) -> list[str]:
-        return remarks.notes([result])
-
     @property
     def published(self) -> tuple[str, Table] | None:
         """The study's own table, under its caption."""
@@ -82,8 +79,7 @@ class Section(Ranking):
 
     @cached_property
     def _recipes(self) -> dict[str, dict[str, Result]]:
-        _ = self.table  # its footnotes come first
-        return breakdown.by_recipe(self.results, self._marks)
+        return breakdown.by_recipe(fullest(self.results), self._marks)
 
     @property
     def corrections(self) -> Table | None:
@@ -91,7 +87,7 @@ class Section(Ranking):
 
     @property
     def by_site(self) -> Table | None:
-        return breakdown.by_site(self.named, self.metric_title)
+        return breakdown.by_site(self.fullest, self.metric_title)
 
     @property
     def by_class(self) -> Table | None:
@@ -102,17 +98,11 @@ class Section(Ranking):
     def efficiency(self) -> list[Curves]:
         if len({line["fraction"] for line in self.lines}) < 2:
             return []
-        first, title = self.results[0], self.metric_title
-        found = (
-            curves(
-                f"{'external ' * (split == 'external')}{level} {title}",
-                self.named,
-                (level, split),
-                self.metric,
-                self.tests,
-            )
-            for level, split in scored(first).values()
-        )
+        titles = {
+            (level, split): f"{'external ' * (split == 'external')}{level} {self.metric_title}"
+            for level, split in scored(self.results[0]).values()
+        }
+        found = (curves(title, self.named, where, self.metric, self.tests) for where, title in titles.items())
         return list(filter(None, found))
 
     @property
@@ -144,15 +134,13 @@ def sections(results: Iterable[Result], folders: Mapping[str, Path]) -> list[Sec
     if faults := [each for each in examined if isinstance(each, str)]:
         raise InputError(some(faults, 20, "\n"))
     groups: dict[str, list[Evidence]] = {}
-    for each in examined:
-        assert isinstance(each, Evidence)
-        first, *_ = group = groups.setdefault(table_id(each.result), [each])
-        if first.cases != each.cases:
+    for each in (each for each in examined if isinstance(each, Evidence)):
+        (group := groups.setdefault(table_id(each.result), [])).append(each)
+        if (first := group[0]).cases != each.cases:
             both = " and ".join(str(folders[own.result["row"]]) for own in (first, each))
             raise InputError(
                 f"{both} claim the same data and split, but their samples, labels or groups differ."
             )
-        group += [each] * (each is not first)
 
     def rank(each: Evidence) -> tuple[float, float, str]:
         return -each.result["fraction"], -(ranking_score(each.result) or 0), each.result["row"]
@@ -160,9 +148,6 @@ def sections(results: Iterable[Result], folders: Mapping[str, Path]) -> list[Sec
     found, everyone = [], [each.result for group in groups.values() for each in group]
     for ranked in (sorted(group, key=rank) for group in groups.values()):
         own = [each.result for each in ranked]
-        found.append(
-            Section(
-                own, find_significance(own, folders), against_best(ranked), remarks.on_leak(own, everyone)
-            )
-        )
+        tests, leak = find_significance(own, folders), remarks.on_leak(own, everyone)
+        found.append(Section(own, tests, against_best(ranked), leak))
     return sorted(found, key=lambda section: (section.title, section.facts))

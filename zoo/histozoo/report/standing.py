@@ -15,15 +15,13 @@ _PHOTOGRAPHS = re.compile(r"imagenet\w*")
 
 def against_best(ranked: Sequence[Evidence]) -> dict[str, float]:
     """Corrected p-values by row, within each fraction. Its best row, which comes first, has 1."""
-    found: dict[str, float] = {}
+    found, where, metric = dict[str, float](), (ranked[0].result["level"], "test"), ranked[0].result["metric"]
     for fraction in {each.result["fraction"] for each in ranked}:
+        own = (each for each in ranked if each.result["fraction"] == fraction)
         rows = {
             each.result["row"]: estimate
-            for each in ranked
-            if each.result["fraction"] == fraction
-            and (
-                estimate := each.estimates.get((each.result["level"], "test"), {}).get(each.result["metric"])
-            )
+            for each in own
+            if (estimate := each.estimates.get(where, {}).get(metric))
         }
         if len(rows) > 1 and (between := gaps(list(rows.values()))):
             found |= dict(zip(rows, holm(between.p)[0].tolist(), strict=True))

@@ -1,5 +1,6 @@
 """Tables as text, which every format shares."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -21,13 +22,18 @@ class Footnotes:
     def __init__(self, texts: Iterable[str]) -> None:
         self._marks: dict[str, int] = {}
         self._shared: dict[str, dict[str, str]] = {}
+        texts = list(texts)
         for step in (step for text in texts for step in parse(text)):
             shared = self._shared.get(step.name, step.options)
             self._shared[step.name] = {
                 key: value for key, value in shared.items() if step.options.get(key) == value
             }
+        self._short = {text: self._shorten(text) for text in texts}
 
     def shorten(self, text: str) -> str:
+        return self._short.get(text, text)
+
+    def _shorten(self, text: str) -> str:
         name, _, options = text.partition(":")
         if len(options) <= _LONGEST_OPTIONS or "=" not in options:
             return text
@@ -56,3 +62,18 @@ def show_p(p: float) -> str:
 
 def percent(fraction: float) -> str:
     return f"{100 * fraction:.3g}%"
+
+
+def aligned(rows: list[list[str]], numeric: list[bool], between: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    specs = [f"{'>' if is_number else '<'}{width}" for is_number, width in zip(numeric, widths, strict=True)]
+    return [between.join(map(format, row, specs, strict=True)) for row in rows]
+
+
+def printable(text: str) -> str:
+    """Control characters in a name could break the line, or drive the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).rstrip()
+
+
+def literal(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))

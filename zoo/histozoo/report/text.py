@@ -1,11 +1,10 @@
 """Tables for a terminal and for Markdown."""
 
-import re
 from collections.abc import Sequence
 
 from histozoo.report.overall import Overall
 from histozoo.report.sections import Section
-from histozoo.report.tables import Table
+from histozoo.report.tables import Table, aligned, literal, printable
 
 
 def terminal(sections: Sequence[Section], across: Overall | None) -> str:
@@ -64,18 +63,3 @@ def markdown(sections: Sequence[Section], across: Overall | None, unfinished: Se
     if unfinished:
         lines += ["", "## Rows that did not run", "", *(f"- {literal(text)}" for text in unfinished)]
     return "\n".join(lines) + "\n"
-
-
-def aligned(rows: list[list[str]], numeric: list[bool], between: str) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    specs = [f"{'>' if is_number else '<'}{width}" for is_number, width in zip(numeric, widths, strict=True)]
-    return [between.join(map(format, row, specs, strict=True)) for row in rows]
-
-
-def printable(text: str) -> str:
-    """Control characters in a name could break the line, or drive the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).rstrip()
-
-
-def literal(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from histozoo.api.errors import InputError, describe, some, suggest
+from histozoo.api.errors import InputError, check_choice, describe, some
 from histozoo.api.recipe import parse
 from histozoo.api.records import BY_KIND, Backbone, Transform
 from histozoo.harness.authoring import pixels, toys
@@ -18,7 +18,7 @@ from histozoo.harness.registry import Plugins, load_plugins
 from histozoo.harness.resolve import Use, find_one
 from histozoo.harness.run import run
 from histozoo.report.board import Board
-from histozoo.report.text import aligned, printable
+from histozoo.report.tables import aligned, printable
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ def check_plugin(
 ) -> Contract:
     """`name` may have options. `data` stands in for the synthetic cohort, for a plugin that needs its own."""
     registry, bare = load_plugins(plugin), next((step.name for step in parse(name)), "")
-    if kind and kind not in BY_KIND:
-        raise InputError(f"There is no kind {kind!r}. {suggest(kind, BY_KIND)}")
+    if kind:
+        check_choice("kind", kind, BY_KIND)
     kinds = [kind] if kind else [each for each in BY_KIND if registry.named(BY_KIND[each], bare)]
     if kinds[1:]:
         raise InputError(f"{bare} names a {some(kinds, separator=' and a ')}. Say which, with --kind.")

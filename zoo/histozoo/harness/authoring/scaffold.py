@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from string import Template
 
-from histozoo.api.errors import InputError, suggest
+from histozoo.api.errors import InputError, check_choice
 from histozoo.api.records import BY_KIND
 from histozoo.data.files import write_text
 from histozoo.harness.registry import load_plugins
@@ -13,8 +13,7 @@ from histozoo.harness.registry import load_plugins
 
 def new_plugin(name: str, kind: str = "backbone", out: str | os.PathLike[str] | None = None) -> Path:
     """Returns its folder, which is by default `name`."""
-    if kind not in BY_KIND:
-        raise InputError(f"There is no kind {kind!r}. {suggest(kind, BY_KIND)}")
+    check_choice("kind", kind, BY_KIND)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name):
         raise InputError(f"{name!r} cannot name a plugin. Begin with a letter, as in my-vit or vit_2.")
     if taken := load_plugins().named(BY_KIND[kind], name):

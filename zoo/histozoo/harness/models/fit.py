@@ -24,9 +24,8 @@ from histozoo.harness import arguments
 from histozoo.harness.asking import make_task, read_request
 from histozoo.harness.keywords import ONLY_FOR_RUNS
 from histozoo.harness.models import probe
-from histozoo.harness.models.extractor import check_precision
 from histozoo.harness.models.folder import ABOUT, read_about, read_model, write_model
-from histozoo.harness.models.model import Model
+from histozoo.harness.models.model import Model, check_precision
 from histozoo.harness.models.results import arguments_of, check_plugins, choose_result, is_alike, is_of_data
 from histozoo.harness.models.train import check_savable, train
 from histozoo.harness.parts import read_parts
@@ -38,21 +37,11 @@ from histozoo.harness.rows import execute_rows, plan_rows, report_failures
 from histozoo.harness.run import run
 from histozoo.report.board import Board, Failure
 from histozoo.report.card import card, evaluation
-from histozoo.report.results import Result
-from histozoo.report.text import printable
+from histozoo.report.results import RESULT, Result
+from histozoo.report.tables import printable
 
 CARD = "README.md"
-_KEEP_THE_DATA = {
-    "plugin",
-    "option",
-    "seed",
-    "precision",
-    "device",
-    "head",
-    "strategy",
-    "transform",
-    "corrector",
-}
+_KEEP_THE_DATA = {"plugin", "option", "seed", "precision", "device", *PARTS} - {"backbone", "aggregator"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,14 +74,12 @@ def fit(
     known = {name: each.default for name, each in inspect.signature(run).parameters.items()}
     for name in flags.keys() - (taken := known.keys() - set(ONLY_FOR_RUNS)):
         raise InputError(f"fit has no argument {name!r}. {suggest(name, sorted(taken))}")
-    arguments.check_out(out := Path(os.path.abspath(Path(out).expanduser())))
+    out = Path(os.path.abspath(arguments.output_folder(out)))
     if out.exists() and any(out.iterdir()) and not (out / ABOUT).exists():
         raise InputError(f"{out} holds other files. Choose an empty or a new folder for --out.")
     given, result, n_rows = dict[str, Any](suite=suite), None, 0
-    registry, source = (
-        load_plugins(flags.get("plugin")),
-        suite if isinstance(suite, Board) else Path(suite).expanduser(),
-    )
+    registry = load_plugins(flags.get("plugin"))
+    source = suite if isinstance(suite, Board) else Path(str(suite).removesuffix(RESULT)).expanduser()
     if isinstance(source, Board) or (source.is_dir() and not registry.named(Suite, str(suite))):
         result, n_rows, folder = choose_result(source)
         if not flags.keys() & set(PARTS):
@@ -166,7 +153,7 @@ def _save(model: Model, out: Path, registry: Registry, row: Row, pool: Executor)
         try:
             copy, answers = read_model(scratch, registry, is_trusted=True)
             for extractor in copy.extractors:
-                extractor.start(row.task.settings["device"], "auto", pool)
+                extractor.start(row.task.settings["device"], "auto")
             probe.check(copy, answers, pool, to_the_end=True)
         except InputError as error:
             why = str(error).removeprefix(f"Cannot open {scratch}: ").rstrip(".")

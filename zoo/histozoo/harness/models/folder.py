@@ -1,6 +1,5 @@
 """A model on disk: model.json, and the files that it names. All of them are checked when it is opened."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +11,10 @@ from safetensors.numpy import load_file, save
 from histozoo.api.errors import InputError, describe
 from histozoo.api.records import BY_KIND, TRUST, Backbone
 from histozoo.data.files import file_digest, write_bytes, write_json
+from histozoo.data.versioned import read_versioned
 from histozoo.harness.correction import prepare
+from histozoo.harness.extractor import Extractor
 from histozoo.harness.models.backbones import carry
-from histozoo.harness.models.extractor import Extractor
 from histozoo.harness.models.model import Linear, Member, Model, Stage
 from histozoo.harness.models.state import Shelf, Untrusted
 from histozoo.harness.options import options_of
@@ -23,6 +23,8 @@ from histozoo.harness.resolve import Use
 
 FORMAT = 1
 ABOUT, ARRAYS = "model.json", "arrays.safetensors"
+_SHAPE = {"id": str, "classes": list, "backgrounds": dict, "colours": dict, "parts": {"probe": dict}}
+_SHAPE |= {"patches": {"from": str, "px": int, "largest_px": int}, "data": {"synthetic": bool}}
 _PLAIN = (bool, int, float, str, tuple, type(None))
 
 
@@ -91,14 +93,7 @@ def read_about(folder: Path) -> dict[str, Any]:
         is_result = (folder / "result.json").exists() or (folder / "results").exists()
         way_out = f"Make one with `histozoo fit {folder if is_result else '...'} --out MODEL`."
         raise InputError(f"{folder} is no saved model: it has no {ABOUT}. {way_out}")
-    try:
-        about = json.loads((folder / ABOUT).read_bytes())
-        is_later, _ = about["format"] > FORMAT, about["id"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / ABOUT} is damaged ({describe(error)}).") from None
-    if is_later:
-        raise InputError(f"{folder} has format {about['format']}, from a later histozoo. Upgrade to use it.")
-    return about
+    return read_versioned(folder / ABOUT, FORMAT, _SHAPE, "Copy the whole folder again.")
 
 
 def read_model(folder: Path, registry: Registry, is_trusted: bool) -> tuple[Model, dict[str, Any]]:

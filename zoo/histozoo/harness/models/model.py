@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from histozoo.api.contracts import Array, Patches, Predictions
-from histozoo.api.errors import some
+from histozoo.api.errors import InputError, some
 from histozoo.harness.correction import apply_corrector, widen
-from histozoo.harness.models.extractor import Batch, Extractor
+from histozoo.harness.extractor import Batch, Extractor
 from histozoo.harness.predictions import combine, judge, lacking, predictions_of
 from histozoo.harness.resolve import Use
 from histozoo.harness.slides import score_slides
@@ -111,3 +111,11 @@ class Model:
         elif self.about.get("stored", {}).get("kind") == "vectors":
             slides = patches
         return Scored(patches, uncorrected, slides, notes)
+
+
+def check_precision(precision: str) -> None:
+    if precision == "int8":
+        raise InputError(
+            "A saved model cannot use int8: each machine quantises a little differently, and a head holds "
+            "only for the features that it learnt from. Use --precision auto."
+        )

@@ -10,33 +10,16 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from histozoo.api.errors import InputError, count
+from histozoo.api.errors import InputError
 from histozoo.data.files import atomic, digest, write_json
 from histozoo.harness.inputs import Input
+from histozoo.harness.outcomes import Outcome
 from histozoo.report.predictions import read_predictions
 from histozoo.report.results import PREDICTIONS
-from histozoo.report.text import printable
 
 FORMAT = 1
 ABOUT, INPUTS = "predicted.json", "inputs"
 SUFFIXES = {"patch": ".csv", "slide": ".slide.csv"}
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became of one input."""
-
-    input: str
-    status: Literal["done", "already done", "no tissue", "failed"]
-    n_patches: int = 0
-    note: str = ""
-    stem: str = ""
-    """Its files in `inputs/` begin so."""
-
-    def __str__(self) -> str:
-        size = f", {count(self.n_patches, 'patch', 'patches')}" if self.n_patches else ""
-        stop = ":" if self.status == "failed" else "."
-        return printable(f"{self.input}: {self.status}{size}{stop} {self.note}".rstrip())
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +40,7 @@ class Predicted:
         files = [str(path) for name in PREDICTIONS.values() if (path := self.folder / name).exists()]
         lines = [str(each) for each in self.outcomes if each.status != "failed"]
         lines += [f"Predictions: {', '.join(files)}"] * bool(files)
-        has_maps = any((self.folder / INPUTS / f"{each.stem}.jpg").exists() for each in self.outcomes)
+        has_maps = any(each.file and each.file.with_suffix(".jpg").exists() for each in self.outcomes)
         return "\n".join(lines + [f"Maps and outlines: {self.folder / INPUTS}"] * has_maps)
 
 
@@ -95,7 +78,7 @@ def file_of(base: Path, level: str) -> Path:
 def gather(out: Path, outcomes: Sequence[Outcome]) -> None:
     """The inputs' tables end to end, which all have the same columns."""
     for level, name in PREDICTIONS.items():
-        parts = [file_of(out / INPUTS / each.stem, level) for each in outcomes if each.n_patches]
+        parts = [file_of(each.file.with_suffix(""), level) for each in outcomes if each.file]
         if not (parts := list(filter(Path.exists, parts))):
             (out / name).unlink(missing_ok=True)
             continue

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,22 +15,20 @@ from histozoo.api.errors import InputError, some
 from histozoo.api.records import Device, Precision
 from histozoo.api.tiling import Tiling, TissueRule
 from histozoo.data.files import digest, write_json
-from histozoo.engine import hardware
-from histozoo.engine.work import progress
-from histozoo.engine.workers import Workers
 from histozoo.harness import arguments
-from histozoo.harness.inputs import Input, Listing, reason_for
+from histozoo.harness.extractor import Batch, Prepared
+from histozoo.harness.inputs import Input, Listing
 from histozoo.harness.models import output, probe
-from histozoo.harness.models.extractor import Batch, Prepared, check_precision
 from histozoo.harness.models.folder import ABOUT, read_model
 from histozoo.harness.models.inputs import Cutter, list_patches
-from histozoo.harness.models.model import Judged, Model, Scored
-from histozoo.harness.models.output import Outcome, Predicted
+from histozoo.harness.models.model import Judged, Model, Scored, check_precision
+from histozoo.harness.models.output import Predicted
 from histozoo.harness.models.stored import Files, judge_stored
+from histozoo.harness.outcomes import Outcome, attempt_each
 from histozoo.harness.predictions import by_slide, lacking
 from histozoo.harness.registry import Plugins, load_plugins
 from histozoo.harness.slides import attention_of
-from histozoo.harness.stream import chunks, survey
+from histozoo.harness.stream import Stream
 from histozoo.report.predictions import rounded
 from histozoo.report.spreadsheet import write_csv
 
@@ -55,42 +52,27 @@ def predict(
 
     An input that fails costs no other. If all do, it raises `InputError`.
     """
-    arguments.check_choices(precision=(precision, Precision), device=(device, Device))
+    arguments.check_hardware(precision, device)
     check_precision(precision)
-    flags = {
-        "mpp": mpp,
-        "patch_px": patch_px,
-        "stride_px": stride_px,
-        "slide_mpp": slide_mpp,
-        "tissue": tissue,
-    }
-    Tiling().changed(**flags)
-    arguments.check_out(out := Path(out).expanduser())
-    folder = path.parent if (path := Path(model).expanduser()).name == ABOUT else path
+    Tiling().changed(**(typed := arguments.cutting(locals())))
+    out = arguments.output_folder(out)
+    folder = path.parent if (path := Path(*arguments.paths([model])).expanduser()).name == ABOUT else path
     loaded, answers = read_model(folder, load_plugins(plugin), trust_remote_code)
     output.check_unused(out, loaded.about["id"])
-    typed, stored = {name: own for name, own in flags.items() if own is not None}, loaded.about.get("stored")
+    stored = loaded.about.get("stored")
     cutter = Files(stored, typed) if stored else Cutter(loaded.about["patches"], typed)
     found = cutter.find(arguments.paths(inputs), out)
-    with (
-        ThreadPoolExecutor(hardware.cores()) as pool,
-        ThreadPoolExecutor(hardware.cores()) as readers,
-        Workers() as workers,
-    ):
+    with Stream() as stream:
         for extractor in loaded.extractors:
-            extractor.start(device, precision, pool)
+            extractor.start(device, precision)
+            extractor.warm(stream.pool)
         try:
-            probe.check(loaded, answers, pool)
+            probe.check(loaded, answers, stream.pool)
         except InputError as error:
             raise InputError(
                 f"{folder}: {error}. Use the plugins and libraries that it was fitted with, or fit it again."
             ) from None
-        try:
-            outcomes = list(map(_Job(loaded, cutter, out, pool, readers, workers).attempt, found))
-        finally:
-            readers.shutdown(cancel_futures=True)
-    if all(outcome.status == "failed" for outcome in outcomes):
-        raise InputError(some((f"{each.input}: {each.note}" for each in outcomes), 20, "\n"))
+        outcomes = attempt_each(_Job(loaded, cutter, out, stream).predict, found)
     output.gather(out, outcomes)
     return Predicted(out, outcomes)
 
@@ -100,33 +82,22 @@ class _Job:
     model: Model
     cutter: Cutter | Files
     out: Path
-    pool: Executor
-    """Runs the networks."""
-    readers: Executor
-    workers: Workers
+    stream: Stream
 
-    def attempt(self, given: Input) -> Outcome:
-        try:
-            return self._predict(self.cutter.with_tiling(given))
-        except Exception as error:
-            return Outcome(given.name, "failed", note=reason_for(error, given))
-
-    def _predict(self, given: Input) -> Outcome:
+    def predict(self, given: Input) -> Outcome:
+        given = self.cutter.with_tiling(given)
         (base, earlier), model = output.find_place(self.out, given), self.model
         precisions = [sorted(own.precisions) for own in model.extractors]
         rows = None if given.table is None else given.table.to_dict("list")
         key = digest([given.name, given.id, given.stamp, vars(given.tiling), given.mpp, rows, precisions])
-        if earlier.get("key") == key and output.file_of(base, "patch").exists():
-            return Outcome(given.name, "already done", earlier["n_patches"], earlier["note"], base.name)
+        file = output.file_of(base, "patch")
+        if earlier.get("key") == key and file.exists():
+            return Outcome(given.name, "already done", file, earlier["n_patches"], earlier["note"])
         files = self.cutter if isinstance(self.cutter, Files) else None
-        listing, table = files.list_patches(given) if files else list_patches(given, self.readers.map)
+        listing, table = files.list_patches(given) if files else list_patches(given, self.stream.readers.map)
         if not listing.count:
             return Outcome(given.name, "no tissue")
-        if (
-            not model.members
-            and model.aggregator
-            and (missing := lacking(model.aggregator.use.record, table))
-        ):
+        if not model.members and (last := model.aggregator) and (missing := lacking(last.use.record, table)):
             raise InputError(f"the model scores whole slides, and needs {some(missing)} for every patch")
         kept, judged, features, notes = self._through_networks(given.name, listing, table)
         scored = model.finish(table.iloc[kept].reset_index(drop=True), judged, features)
@@ -136,43 +107,40 @@ class _Job:
         write_json(output.record_of(base), record)
         self._write(base, given, listing, scored)
         write_json(output.record_of(base), record | {"key": key})
-        return Outcome(given.name, "done", len(kept), note, base.name)
+        return Outcome(given.name, "done", file, len(kept), note)
 
     def _through_networks(
         self, name: str, listing: Listing, table: pd.DataFrame
     ) -> tuple[Array, list[Judged], Array | None, list[str]]:
         """The patches that could be decoded, what each member makes of them, their features, and notes."""
         if isinstance(self.cutter, Files):
-            return judge_stored(self.model, listing, table, self.pool)
+            return judge_stored(self.model, listing, table, self.stream.pool)
         model, extractors = self.model, self.model.extractors
-        of_slide = np.full((listing.count, len(extractors)), None)
-        for slide, rows in by_slide(table).items():
-            for at, own in enumerate(extractors) if slide else ():
-                estimates = np.empty((), object)
-                estimates[()] = survey(own.chain, listing.read, rows.tolist(), self.readers)
-                of_slide[rows, at] = estimates
+        slides = table["slide"].tolist() if "slide" in table else [""] * listing.count
+        estimates = {
+            (slide, own): self.stream.survey(own.chain, listing, rows.tolist())
+            for slide, rows in by_slide(table).items()
+            for own in extractors
+            if slide
+        }
 
         def prepare(at: int, image: Image) -> list[Prepared]:
-            return [own.prepare(image, known) for own, known in zip(extractors, of_slide[at], strict=True)]
+            return [own.prepare(image, estimates.get((slides[at], own))) for own in extractors]
 
         def lines(rows: Array) -> pd.DataFrame:
             return table.iloc[rows].reset_index(drop=True)
 
-        kept, judged, features, n_passed = list[Array](), [], [], 0
-        with progress(name, listing.count, "patches") as bar:
-            for start, found in chunks(listing, prepare, self.readers, self.workers):
-                if sound := [each for each in found if each]:
-                    kept.append(start + np.flatnonzero(list(map(bool, found))))
-                    batches = {
-                        own: Batch(own, prepared, self.pool, partial(lines, kept[-1]))
-                        for own, prepared in zip(extractors, zip(*sound, strict=True), strict=True)
-                    }
-                    judged.append(model.judge(batches))
-                    features += [batches[model.later].features()] if model.later else []
-                    n_passed += sum(extractors[0].chain.passes(each[0].estimates) for each in sound)
-                bar.update(len(found))
-        numbers = np.concatenate([np.empty(0, int), *kept])
-        listing.refuse_if_ruined(numbers)
+        kept, judged, features, n_passed = [np.empty(0, int)], [], [], 0
+        for numbers, found in self.stream.chunks(name, listing, prepare):
+            batches = {
+                own: Batch(own, prepared, self.stream.pool, partial(lines, numbers))
+                for own, prepared in zip(extractors, zip(*found, strict=True), strict=True)
+            }
+            kept.append(numbers)
+            judged.append(model.judge(batches))
+            features += [batches[model.later].features()] if model.later else []
+            n_passed += sum(extractors[0].chain.passes(each[0].estimates) for each in found)
+        listing.refuse_if_ruined(numbers := np.concatenate(kept))
         whole: list[Judged] = [
             tuple(map(np.concatenate, zip(*own, strict=True))) for own in zip(*judged, strict=True)
         ]

@@ -13,7 +13,7 @@ import pandas as pd
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
 from histozoo.engine.probe import probe_images, straying
-from histozoo.harness.models.extractor import Batch, Extractor
+from histozoo.harness.extractor import Batch, Extractor
 from histozoo.harness.models.model import Model
 
 _COUNT, _LARGEST_PX = 4, 256

@@ -10,10 +10,11 @@ from histozoo.api.recipe import PARTS
 from histozoo.api.records import BY_KIND
 from histozoo.data.files import digest
 from histozoo.harness.plan import Row
+from histozoo.harness.record import plugins_of
 from histozoo.harness.registry import Registry, how_to_get
 from histozoo.report.board import Board, read_board
 from histozoo.report.lines import table_id
-from histozoo.report.results import Result, is_leaky, ranking_score
+from histozoo.report.results import Result, fullest, is_leaky, ranking_score
 
 _NUMBERS = {"seed": int, "patch_px": int, "stride_px": int, "mpp": float, "slide_mpp": float}
 # A result may be anyone's, so it cannot name code to run. Nor need this machine be the one that made it.
@@ -25,8 +26,7 @@ def choose_result(source: Path | Board) -> tuple[Result, int, Path]:
     board = source if isinstance(source, Board) else read_board([source])
     if not (results := list(board.results.values())):
         raise InputError(f"{source} is no suite, and holds no results. Data goes after a suite, as --data.")
-    largest = max(each["fraction"] for each in results)
-    results = [each for each in results if each["fraction"] == largest]
+    results = fullest(results)
     results = [each for each in results if not is_leaky(each)] or results
     if len({table_id(each) for each in results}) > 1:
         raise InputError(
@@ -58,7 +58,7 @@ def is_alike(result: Result, row: Row) -> bool:
     )
     return (
         all(result["recipe"][part] == row.recipe.recipe.parts[part] for part in PARTS)
-        and digest(plugins) == digest(row.recipe.plugins)
+        and digest(plugins) == digest(plugins_of(row))
         and all(
             [each.get(key) for each in then] == [each.get(key) for each in now]
             for key in ("stored", "weights")

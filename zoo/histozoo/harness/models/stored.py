@@ -19,8 +19,8 @@ from histozoo.data.samples import Samples
 from histozoo.data.stored.files import open_features
 from histozoo.data.stored.folder import feature_files
 from histozoo.data.stored.rows import rows_of
+from histozoo.harness.extractor import Batch
 from histozoo.harness.inputs import Input, Listing, told_apart
-from histozoo.harness.models.extractor import Batch
 from histozoo.harness.models.model import Judged, Model
 
 

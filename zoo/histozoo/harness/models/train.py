@@ -1,9 +1,7 @@
 """A row whose one fold holds nothing out, as a model."""
 
-import platform
 from concurrent.futures import Executor
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,17 +12,16 @@ from histozoo.api.errors import InputError
 from histozoo.api.records import Transform
 from histozoo.api.trainer import Trained
 from histozoo.data.samples import Samples
-from histozoo.engine import hardware
 from histozoo.engine.extract import extract
 from histozoo.harness.cell import Cell
+from histozoo.harness.extractor import Extractor
 from histozoo.harness.models import probe
-from histozoo.harness.models.extractor import Extractor
 from histozoo.harness.models.inputs import SAME_SCALE
 from histozoo.harness.models.model import Linear, Member, Model, Stage
 from histozoo.harness.models.stored import describe_stored
 from histozoo.harness.plan import Row
 from histozoo.harness.predictor import Predictor, read_inputs
-from histozoo.harness.record import LIBRARIES
+from histozoo.harness.record import made_now
 from histozoo.harness.registry import GROUP, Registry, how_to_get
 from histozoo.harness.resolve import find_one
 from histozoo.harness.reuse import Ensemble
@@ -61,7 +58,7 @@ def train(row: Row, work: Path, registry: Registry, pool: Executor) -> Model:
         if own.inputs not in extractors:
             backbones = own.recipe.backbones if own.recipe.needs("features") and not stored else []
             extractors[own.inputs] = Extractor(backbones, own.recipe.transforms, precision)
-            extractors[own.inputs].start(device, precision, pool)
+            extractors[own.inputs].start(device, precision)
         return extractors[own.inputs]
 
     members = []
@@ -73,7 +70,7 @@ def train(row: Row, work: Path, registry: Registry, pool: Executor) -> Model:
             images = probe.images_for(about["patches"]["px"])
             before = member.strategy.predict_proba(probe.batch_of(member.extractor, images, pool))
             member = _exported(member, predictor, registry)
-            member.extractor.start(device, precision, pool)
+            member.extractor.start(device, precision)
             after = member.strategy.predict_proba(probe.batch_of(member.extractor, images, pool))
             is_fp32 = {*own.precisions, *member.extractor.precisions} <= {"fp32"}
             if abs(after - before).mean() > _MOST_MEAN_CHANGE[is_fp32]:
@@ -148,8 +145,7 @@ def _about(row: Row, cell: Cell, predictors: list[Predictor]) -> dict[str, Any]:
         ),
         "backbones": [each for own in origins for each in own.backbones],
         "notes": list(dict.fromkeys(note.removeprefix(f"Row {row.id}: ") for note in notes)),
-        "versions": {"python": platform.python_version(), **hardware.versions(LIBRARIES)},
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        **made_now(),
     }
 
 

@@ -1,13 +1,12 @@
-"""A model's way from pixels to features, on a few patches at a time."""
+"""The way from pixels to features, on a few patches at a time."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
@@ -19,19 +18,14 @@ from histozoo.harness.chain import Chain, Estimates
 from histozoo.harness.features import Source, Sources
 from histozoo.harness.resolve import Resolved, Use
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 class Prepared(NamedTuple):
     image: Image
     estimates: Estimates
     first_view: Image
-
-
-def check_precision(precision: str) -> None:
-    if precision == "int8":
-        raise InputError(
-            "A saved model cannot use int8: each machine quantises a little differently, and a head holds "
-            "only for the features that it learnt from. Use --precision auto."
-        )
 
 
 @dataclass(eq=False)
@@ -52,8 +46,8 @@ class Extractor:
     def precisions(self) -> set[str]:
         return {own for source in self.sources if (own := source.about.get("precision"))}
 
-    def start(self, device: str, precision: str, pool: Executor) -> None:
-        """`auto` keeps the precision of the fit, where this machine has it. The graphs compile meanwhile."""
+    def start(self, device: str, precision: str) -> None:
+        """`auto` keeps the precision of the fit, where this machine has it."""
         recipe = Resolved(Recipe(), list(self.backbones), list(self.transforms), None, [], [], None)
         try:
             self.sources = Sources(device, precision.replace("auto", self.precision)).of(recipe, True)
@@ -61,19 +55,24 @@ class Extractor:
             if precision != "auto" or self.precision == "auto":
                 raise
             self.sources = Sources(device, "auto").of(recipe, True)
-        self._runners = [(each.job, pool.submit(each.job.open)) for each in self.sources if each.job]
+
+    def warm(self, pool: Executor) -> None:
+        """The graphs compile meanwhile."""
+        jobs = (each.job for each in self.sources if each.job)
+        self._runners = self._runners or [(job, pool.submit(job.open)) for job in jobs]
 
     def prepare(self, image: Image, of_slide: Estimates | None = None) -> Prepared:
         own = of_slide or self.chain.estimate(image)
         return Prepared(image, own, self.chain.one(image, 0, None, own) if own else image)
 
     def run(self, images: Sequence[Image], pool: Executor) -> Array:
+        self.warm(pool)
         if not self._runners:
             raise InputError("A plugin asked for features without 'features' in its record's needs.")
         views = [[image] for image in images]
         features = np.hstack([run_job(job, own.result(), views, pool)[:, 0] for job, own in self._runners])
         if not np.isfinite(features).all():
-            raise InputError("the backbone gave NaN or infinity")
+            raise InputError(f"{'+'.join(use.record.name for use in self.backbones)} gave NaN or infinity")
         return features
 
 
