@@ -8,7 +8,7 @@ import sys
 import pandas as pd
 
 import histozoo
-from histozoo.report.text import aligned
+from histozoo.report.tables import aligned
 
 SIZES = {"none": (0, 0), "1 to 2 tiles": (1, 2), "4 to 9 tiles": (3, 9), "12 to 25 tiles": (10, 25)}
 
@@ -16,9 +16,8 @@ SIZES = {"none": (0, 0), "1 to 2 tiles": (1, 2), "4 to 9 tiles": (3, 9), "12 to 
 def describe(listing: str, folder: str) -> str:
     tiles, board = pd.read_csv(listing).set_index("path")["lesion_tiles"], histozoo.leaderboard(folder)
     rows = []
-    for line in (
-        board.to_pandas().query("backbone != 'colour'").sort_values(["aggregator", "corrector"]).itertuples()
-    ):
+    lines = board.to_pandas().query("backbone != 'colour' and fraction == 1 and head != ''")
+    for line in lines.sort_values(["aggregator", "corrector"]).itertuples():
         slides, patches = (
             board.predictions(line.row, level).query("split == 'test'") for level in ("slide", "patch")
         )

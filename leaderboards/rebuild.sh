@@ -3,45 +3,42 @@
 set -euo pipefail
 boards="$(cd "$(dirname "$0")" && pwd)"
 cd "${1:-$boards/../../shared/data}"
-HISTOZOO_CACHE="$(mktemp -d)"
-export HISTOZOO_CACHE
-trap 'rm -rf "$HISTOZOO_CACHE"' EXIT
+scratch="$(mktemp -d)"
+trap 'rm -rf "$scratch"' EXIT
+export HISTOZOO_CACHE="$scratch/cache"
 
-grid=(-b colour -b lbp -b resnet18 -b resnet50 -b facebook/dinov2-small
-      --head logistic --head linear-svm --head rbf-svm --head knn)
-board() {
-    rm -rf "${boards:?}/$1"
-    histozoo run classify "${grid[@]}" --out "$boards/$1" "${@:2}"
+run() { histozoo run "${@:2}" --out "$scratch/$1"; }
+
+# Only the results are kept. Weights are large, and pictures hold the data's pixels.
+publish() {
+    rm -rf "${boards:?}/$1" "$scratch/$1"/results/*/{models,pictures}
+    mkdir "$boards/$1"
+    cp -r "$scratch/$1/results" "$boards/$1"
+    histozoo leaderboard "$boards/$1" > /dev/null
 }
-board kather2016-unseen-slides --data kather2016.csv
-board kather2016-random-tiles --data kather2016.csv --split random
-board pcam-1000 --data pcam-1000.csv
-for strategy in head-only last-stages lora finetune scratch; do
-    histozoo run classify --data pcam-1000.csv -b resnet18 --strategy "$strategy" --out "$boards/pcam-1000"
-done
 
-rm -rf "$boards/presets"
-for data in kather2016.csv "kather2016.csv --split random" pcam-1000.csv; do
-    # shellcheck disable=SC2086
-    histozoo run classify --data $data --preset best --preset quick -b resnet50 --out "$boards/presets"
-done
+patches() {
+    run "$1" classify "${@:2}" -b colour -b lbp -b resnet18 -b resnet50 -b facebook/dinov2-small \
+        --head logistic --head linear-svm --head rbf-svm --head knn --preset quick --preset best
+    publish "$1"
+}
+patches kather2016-unseen-slides --data kather2016.csv
+patches kather2016-random-tiles --data kather2016.csv --split random
 
-python "$boards/assemble_slides.py" kather2016.csv "$HISTOZOO_CACHE/assembled"
-cp -r pcam pcam-1000.csv "$HISTOZOO_CACHE/assembled"
-cd "$HISTOZOO_CACHE/assembled"
-out="$boards/kather2016-assembled-slides"
-rm -rf "$out"
-histozoo run frozen-section --data slides-assembled-from-kather2016.csv --pretrain-data pcam-1000.csv \
-    --option resnet18:size_px=96 --out "$out"
-out="$boards/kather2016-assembled-correctors"
-rm -rf "$out"
-histozoo run frozen-section --data slides-assembled-from-kather2016.csv -b resnet18 --fractions 1 \
-    --corrector none --corrector neighbours --corrector temperature --corrector temperature+neighbours \
-    --aggregator smoothed-max --aggregator top-k:k=1 --out "$out"
-python "$boards/lesion_sizes.py" slides-assembled-from-kather2016.csv "$out" > "$out/lesion-sizes.md"
+run pcam-1000 classify --data pcam-1000.csv -b resnet18:size_px=96 --strategy frozen \
+    --strategy head-only --strategy last-stages --strategy lora --strategy finetune --strategy scratch
+patches pcam-1000 --data pcam-1000.csv
 
-# Weights are large, and pictures hold the data's pixels.
-rm -rf "$boards"/*/results/*/{models,pictures} "$boards"/*/{pretraining,tissue,pictures.html}
-for results in "$boards"/*/results; do
-    histozoo leaderboard "$(dirname "$results")" > /dev/null
+python "$boards/assemble_slides.py" kather2016.csv "$scratch/assembled"
+cd "$scratch/assembled"
+slides=(kather2016-assembled-slides frozen-section --data slides-assembled-from-kather2016.csv -b resnet18)
+run "${slides[@]}" --aggregator smoothed-max --aggregator mean-pool --aggregator abmil
+run "${slides[@]}" --fractions 1 --aggregator smoothed-max --aggregator top-k:k=1 \
+    --corrector none --corrector neighbours --corrector temperature
+publish kather2016-assembled-slides
+python "$boards/lesion_sizes.py" slides-assembled-from-kather2016.csv "$boards/${slides[0]}" > "$boards/${slides[0]}/lesion-sizes.md"
+
+for suite in cardiovascular glut1 frozen-section; do
+    run "$suite-synthetic" "$suite"
+    publish "$suite-synthetic"
 done

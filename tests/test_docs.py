@@ -1,6 +1,7 @@
 """docs/reference.md is written from the code: `python tests/test_docs.py` does that."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import click
@@ -69,6 +70,16 @@ def test_links_lead_somewhere_and_commands_have_their_flags(page):
     for name, rest in re.findall(rf"histozoo ({'|'.join(known)})\b((?:\\\n|[^`\n#])*)", text):
         flags = {word for flag in known[name].params for word in (*flag.opts, *flag.secondary_opts)}
         assert set(re.findall(r"(?<= )--[\w-]+", rest)) <= flags, f"{name}{rest}"
+
+
+def test_the_architecture_page_has_the_import_contracts_and_every_layer():
+    text = (ROOT / "docs/architecture.md").read_text()
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    assert re.findall(r"^- \*\*(.*?).\*\*", text, re.MULTILINE) == [each["name"] for each in contracts]
+    layers = [own.replace("`, `", " | ") for own in re.findall(r"^\| `(.*?)` \|", text, re.MULTILINE)]
+    assert layers == contracts[0]["layers"]
+    folders = {path.parent.name for path in ROOT.glob("zoo/histozoo/*/__init__.py")}
+    assert folders == set(" | ".join(layers).split(" | "))
 
 
 if __name__ == "__main__":
