@@ -284,7 +284,7 @@ def test_names_stay_text_in_every_table_format(site):
         assert text in paper
     for figure in site.glob("figures/*-scores.svg"):
         assert {"<b>x</b>", "a_b|c"} < {each.text for each in ElementTree.parse(figure).iter()}
-    assert len([ElementTree.parse(figure) for figure in site.glob("figures/*")]) == 2
+    assert len([ElementTree.parse(figure) for figure in site.glob("figures/*")]) == 3
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")

@@ -181,3 +181,34 @@ def test_a_result_that_lacks_any_key_opens_or_is_refused_by_name(table):
                 assert f"{path} is damaged" in str(error)
                 refused.add(key)
     assert {"format", "backbone", "fingerprint", "patch", "cpu"} <= refused and "versions" not in refused
+
+
+def test_a_corrected_table_outdates_its_rows_until_the_correction_is_undone(root):
+    rows = cohort(root)
+
+    def run(table, name="table.csv"):
+        return histozoo.run("classify", write_table(root, table, name), backbone=["colour", "lbp"])
+
+    first = run(rows).results.keys()
+    board = run(rows.assign(label=["b", *rows["label"][1:]]))
+    assert board.outdated == dict.fromkeys(first, "data") and "mean_rank" not in board.to_pandas()
+    assert board.to_pandas()["outdated"].fillna("").tolist() == ["", "", "data", "data"]
+    assert "on table.csv (earlier version)" in repr(board)
+    assert (OUT / "leaderboard.tex").read_text().count("caption") == 1
+    assert histozoo.fit(board).about["evaluation"]["row"] not in first
+    assert run(rows).outdated.keys() == board.results.keys() - first
+    assert len(run(rows[1:], "other.csv").outdated) == 2
+
+
+def test_a_row_of_earlier_code_is_marked_and_ids_stand_for_folders(table):
+    def run(function):
+        return histozoo.run(
+            "classify", table, backbone=histozoo.Backbone("mine", function=function), baseline=False
+        )
+
+    (old,) = run(lambda image: image.mean((0, 1))).results
+    board = run(lambda image: image.mean((0, 1))[2:])
+    assert board.outdated == {old: "code"} and "earlier" in repr(board)
+    assert "mine, earlier code" in next(OUT.glob("figures/*-scores.svg")).read_text()
+    assert histozoo.compare(*board.results).first["row"] == next(iter(board.results))
+    assert histozoo.leaderboard(".", table).results.keys() == board.results.keys()

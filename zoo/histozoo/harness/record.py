@@ -107,7 +107,7 @@ def plugins_of(row: Row) -> dict[str, list[Any]]:
 
 def made_now() -> dict[str, Any]:
     versions = {"python": platform.python_version(), **hardware.versions(_LIBRARIES)}
-    return {"versions": versions, "finished": datetime.now(UTC).isoformat(timespec="seconds")}
+    return {"versions": versions, "finished": datetime.now(UTC).isoformat(timespec="milliseconds")}
 
 
 def declare_origins(row: Row, out: Path) -> None:
@@ -117,6 +117,11 @@ def declare_origins(row: Row, out: Path) -> None:
     result = read_result(out / "results" / row.id / RESULT)
     if result["data"].get("origins") != row.task.origins:
         save_result(out, result | {"data": result["data"] | {"origins": row.task.origins}}, {})
+
+
+def ask_again(row: str, out: Path) -> None:
+    """A finished row is the latest again once an edit is undone."""
+    save_result(out, read_result(out / "results" / row / RESULT) | {"asked": made_now()["finished"]}, {})
 
 
 def _filled(tree: dict[str, Any]) -> dict[str, Any]:

@@ -67,6 +67,7 @@ class Registry:
             syntax = " Options are written name:key=value." if ":" in name else ""
             syntax += " Repeat the flag to name several." if "," in name else ""
             broken = " Some plugins did not load: see `histozoo list`." if self.problems else ""
+            hint += " One in a file of your own needs --plugin." * nearest.startswith("Choose")
             raise InputError(f"No {kind.kind} is named {name!r}. {nearest}{hint}{syntax}{broken}")
         if found[0].code is None:
             raise InputError(f"The {kind.kind} {name} was edited after it was imported. Restart Python.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from histozoo.data.turns import turn
 from histozoo.harness.plan import Row
+from histozoo.harness.record import ask_again
 from histozoo.harness.request import Request
 from histozoo.harness.rows import execute_rows, report_failures
 from histozoo.report.board import Board, Failure, read_board
@@ -37,7 +38,10 @@ def finish(execute: Callable[[], None], asked: Sequence[str], out: Path, failure
         execute()
     finally:
         with turn(out, "board"):  # or an older board of another run could be written last
-            board = replace(read_board([out]), failures=failures)
+            board = read_board([out])
+            for row in (revived := board.outdated.keys() & asked):
+                ask_again(row, out)
+            board = replace(read_board([out]) if revived else board, failures=failures)
             board = board.write(out) if board.results else board
     report_failures(failures, any(row in board.results for row in asked))
     return board

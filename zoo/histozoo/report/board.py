@@ -14,6 +14,7 @@ import pandas as pd
 from histozoo.api.errors import InputError, describe, suggest
 from histozoo.api.recipe import Recipe
 from histozoo.report.gallery import find_pictures
+from histozoo.report.outdated import outdated
 from histozoo.report.overall import Overall, overall
 from histozoo.report.predictions import read_predictions
 from histozoo.report.private import without_paths
@@ -46,10 +47,13 @@ class Board:
     page: Path | None = None
     gallery: Path | None = None
     """The page of mistakes, heat maps, Grad-CAM and tissue previews, where there are any."""
+    outdated: Mapping[str, str] = field(default_factory=dict)
+    """By row: whether a later run had other `data` or other `code`."""
 
     @cached_property
     def _sections(self) -> list[Section]:
-        return sections(self.results.values(), self.folders)
+        marked = (own | {"outdated": self.outdated.get(row, "")} for row, own in self.results.items())
+        return sections(marked, self.folders)
 
     @cached_property
     def _overall(self) -> Overall | None:
@@ -93,7 +97,7 @@ def read_board(folders: Iterable[Path]) -> Board:
             logging.getLogger("histozoo").warning(
                 "%s is left out: it has the id of %s, and differs from it.", path.parent, home
             )
-    return Board(results, homes)
+    return Board(results, homes, outdated=outdated(results, homes))
 
 
 def _folders_of(given: Any) -> Iterable[Any]:
@@ -113,8 +117,12 @@ def leaderboard(
     It is written only if `out` is given. Anywhere but beside its results, that is a site to publish.
     """
     paths = [Path(folder).expanduser() for own in folders for folder in _folders_of(own)]
-    for path in paths:
-        if not any(find_results(path)):
+    paths = [path for path in paths if not path.is_file()] or paths  # as a shell's * lists them
+    for path in list(paths):
+        if any(find_results(path)):
+            continue
+        paths += (runs := sorted(path.glob("*/results")))
+        if not any(any(find_results(run)) for run in runs):
             raise InputError(
                 f"{path}: holds no results. Pass the --out folder of a run, not of a merged board."
             )

@@ -14,7 +14,7 @@ from histozoo.api.recipe import Recipe
 from histozoo.report.evidence import Evidence, examine
 from histozoo.report.lines import TITLES, table_id
 from histozoo.report.remarks import left_out
-from histozoo.report.results import RESULT, read_result
+from histozoo.report.results import RESULT, find_row, read_result
 from histozoo.report.tables import aligned, percent, printable, show, show_p
 from histozoo.scoring.uncertainty import LEVEL, gaps
 
@@ -59,10 +59,10 @@ class Comparison:
 def compare(
     first: str | os.PathLike[str], second: str | os.PathLike[str], folds: str | int | Sequence[int | str] = ()
 ) -> Comparison:
-    """Each is a row's folder. `folds` narrows the test data to those folds."""
+    """Each is a row's folder or id. `folds` narrows the test data to those folds."""
     names = folds.split(",") if isinstance(folds, str) else np.ravel(folds)
     wanted = [str(name).strip() for name in names if name != ""]
-    a, b = (_open(Path(folder).expanduser(), wanted) for folder in (first, second))
+    a, b = (_open(find_row(folder), wanted) for folder in (first, second))
     if table_id(a.result) != table_id(b.result) or a.cases != b.cases:
         raise InputError(
             f"{first} and {second} differ in suite, protocol, data, split or level, so no test pairs them."
@@ -86,14 +86,13 @@ def _named(result: dict[str, Any]) -> str:
     return f"{Recipe.from_tree(result['recipe'])}{share} ({result['row']})"
 
 
-def _open(path: Path, folds: Sequence[str]) -> Evidence:
-    folder = path.parent if path.name == RESULT else path
+def _open(folder: Path, folds: Sequence[str]) -> Evidence:
     if not (folder / RESULT).is_file():
         raise InputError(
-            f"{path} is no row's folder. Pass one such as OUT/results/ROW, which holds {RESULT}."
+            f"{folder} is no row's folder. Pass one such as OUT/results/ROW, which holds {RESULT}."
         )
     result = read_result(folder / RESULT)
     known = list(dict.fromkeys(fit["fold"] for fit in result.get("fits", [])))
     for odd in (name for name in folds if name not in known):
-        raise InputError(f"{path} has no fold {odd!r}. Its folds are {some(known, 12)}.")
+        raise InputError(f"{folder} has no fold {odd!r}. Its folds are {some(known, 12)}.")
     return examine(result, folder, folds)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from histozoo.report.lines import table_id
 from histozoo.report.overall import Overall
 from histozoo.report.sections import Section
 from histozoo.report.tables import Table, printable
@@ -14,19 +15,21 @@ _SPELT |= {"<": "textless", ">": "textgreater", "±": "textpm", "µ": "textmu"}
 def latex(sections: Sequence[Section], across: Overall | None) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     if across and across.table:
-        lines += _table(across.table, across.caption)
-    for section in sections:
-        caption = " ".join([f"{section.title}.", *section.facts[:-1], *section.on_uncertainty])
-        lines += _table(section.headline, caption)
-        for table in filter(None, [*(each.table() for each in section.efficiency), section.corrections]):
-            lines += _table(table, f"{section.title}.")
+        lines += _table(across.table, across.caption, "mean-rank")
+    for section in (section for section in sections if not section.is_outdated):
+        name = table_id(section.results[0])
+        caption = " ".join([f"{section.title}.", *section.facts[:-1], *section.key])
+        lines += _table(section.for_paper, caption, name)
+        more = filter(None, [*(each.table() for each in section.efficiency), section.corrections])
+        for at, table in enumerate(more, 1):
+            lines += _table(table, f"{section.task}. Marks and errors are as above.", f"{name}-{at}")
     return "\n".join(lines) + "\n"
 
 
-def _table(table: Table, caption: str) -> Iterator[str]:
+def _table(table: Table, caption: str, label: str) -> Iterator[str]:
     header, *rows = (" & ".join(map(_literal, row)) + r" \\" for row in (table.header, *table.cells))
     yield from ("", r"\begin{table}", r"\centering\small")
-    yield rf"\caption{{{_literal(' '.join([caption, *table.footnotes]))}}}"
+    yield rf"\caption{{{_literal(' '.join([caption, *table.footnotes]))}}}\label{{tab:{label}}}"
     yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"  # only one that is too wide
     yield rf"\begin{{tabular}}{{{''.join('r' if own else 'l' for own in table.numeric)}}}"
     yield from (r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}", r"\end{table}")

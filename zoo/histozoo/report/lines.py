@@ -9,7 +9,7 @@ from histozoo.report.results import Result
 from histozoo.report.significance import Tested
 
 METRICS = {"accuracy": "accuracy", "balanced_accuracy": "balanced acc.", "macro_f1": "macro F1", "auc": "AUC"}
-ORDINAL = {"kappa": "kappa", "mae": "MAE"}
+ORDINAL = {"kappa": "weighted kappa", "mae": "MAE"}
 BINARY = {"sensitivity": "sens.", "specificity": "spec."}
 CHANGES = {"mended": "mended", "broken": "broken"}
 OTHERS = {"macro_f1_trained": "macro F1, trained", "calibration_error": "calib. error"} | CHANGES
@@ -50,6 +50,7 @@ def flat(result: Result, tested: Tested | None = None) -> dict[str, Any]:
     line |= {name: result[name] for name in ("level", "protocol", "seed")}
     line |= {"data": result["data"]["name"], "synthetic": result["data"]["synthetic"]}
     line |= {"split": result["split"]["description"], "table": table_id(result)}
+    line |= {"outdated": result["outdated"]} if result.get("outdated") else {}
     return line | {"hardware": machine(result), "finished": result["finished"]}
 
 

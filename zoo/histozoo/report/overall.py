@@ -36,6 +36,7 @@ def overall(sections: Sequence[Section]) -> Overall | None:
         for number, section in enumerate(sections, start=1)
         for own, line in zip(section.results, section.lines, strict=True)
         if not section.on_leak  # the same data stands here on a sound split
+        and not own["outdated"]
         and own["fraction"] == section.results[0]["fraction"]
         and line.get(section.metric) is not None
     )

@@ -82,6 +82,7 @@ class Ranking:
         columns = {"#": list(map(str, ranks))}
         columns["preset"] = [line.get("preset", "") for line in lines]
         columns |= {part: [self._marks.shorten(str(line[part])) for line in lines] for part in parts}
+        columns["code"] = ["earlier" * (line.get("outdated") == "code") for line in lines]
         amounts = (
             (percent(own["fraction"]), f"{own.get('train_groups', 0):g}", str(own.get("draws", 1)))
             for own in lines
@@ -98,7 +99,7 @@ class Ranking:
         columns["row"] = [line["row"] for line in lines]
         header = [title for title, own in columns.items() if any(own) or title in scores.values()]
         cells = [list(row) for row in zip(*map(columns.__getitem__, header), strict=True)]
-        texts = ("preset", *parts, _INTERVAL, _VERDICT, "pretraining", "row")
+        texts = ("preset", *parts, "code", _INTERVAL, _VERDICT, "pretraining", "row")
         return Table(header, cells, [title not in texts for title in header], self._marks.notes)
 
     def _certainty(self, ranks: Sequence[int]) -> dict[str, list[str]]:
@@ -115,7 +116,7 @@ class Ranking:
 
     @cached_property
     def minor_columns(self) -> list[str]:
-        """What a narrow page and a paper can do without."""
+        """What a narrow page can do without."""
         header = self.table.header
         after = header[header.index(self.metric_title) + 1 :] if self.metric_title in header else []
         alike = set(PARTS[1:]) - set(self._differing())
@@ -127,9 +128,10 @@ class Ranking:
         ]
 
     @property
-    def headline(self) -> Table:
+    def for_paper(self) -> Table:
         header, cells, numeric, footnotes = self.table
-        kept = [title not in self.minor_columns for title in header]
+        dropped = {*PARTS[1:], "precision", "fitting", "row"} - set(self._differing())
+        kept = [title not in dropped for title in header]
         header, *cells = (list(compress(row, kept)) for row in (header, *cells))
         return Table(header, cells, list(compress(numeric, kept)), footnotes)
 
@@ -170,7 +172,10 @@ class Ranking:
             fewer = [other for other in parts if other != part]
             parts = fewer if fewer and len(set(names(fewer))) == len(set(names(parts))) else parts
         return [
-            (name or result["recipe"]["backbone"], result)
+            (
+                (name or result["recipe"]["backbone"]) + ", earlier code" * (result["outdated"] == "code"),
+                result,
+            )
             for name, result in zip(names(parts), self.results, strict=True)
         ]
 

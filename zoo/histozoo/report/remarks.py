@@ -11,34 +11,29 @@ from histozoo.report.results import Result, is_leaky, ranking_score
 from histozoo.report.significance import MARKS, TESTS, Tested
 from histozoo.scoring.paired import LEAST_CLUSTERS
 
+_OUTDATED = {
+    "code": "Row {row}: a later row repeats its recipe, with other code or weights.",
+    "data": "{data[name]} has changed since these rows ran, and another table has the later run.",
+}
+
 
 def notes(results: Sequence[Result]) -> list[str]:
     is_synthetic = results[0]["data"]["synthetic"]
     found = ["The data is synthetic: these scores say nothing about tissue."] * is_synthetic
     for result in results:
         found += [*result["data"]["notes"], *result["split"]["notes"], *result["notes"]]
+        if result["outdated"]:
+            found.append(_OUTDATED[result["outdated"]].format(**result))
         if start := result.get("start"):
             found.append(
                 f"The in-domain start of {result['recipe']['backbone']} learnt from {start['n_train']:,} "
                 f"patches of {start['data']}. Its {start['seconds']:,.0f} s are in no row's time."
             )
     rows: dict[str, list[str]] = {}
-    for note in dict.fromkeys(found + _repeats(results)):  # rows with the same note share a line
+    for note in dict.fromkeys(found):  # rows with the same note share a line
         own = re.fullmatch(r"Row (\w+): (.*)", note)
         rows.setdefault(own[2] if own else note, []).extend([own[1]] if own else [])
     return [f"Row{'s' * bool(ids[1:])} {some(ids, 8)}: {note}" if ids else note for note, ids in rows.items()]
-
-
-def _repeats(results: Sequence[Result]) -> list[str]:
-    alike: dict[str, list[str]] = {}
-    for result in sorted(results, key=lambda result: result["finished"]):
-        same = [result[name] for name in ("recipe", "precision", "seed", "fraction")]
-        alike.setdefault(digest([same, result.get("draws", 1)]), []).append(result["row"])
-    return [
-        f"Row {newest} repeats the recipe of {', '.join(older)}, later and with other code or weights."
-        for *older, newest in alike.values()
-        if older
-    ]
 
 
 def on_errors(results: Sequence[Result], efficiency: Sequence[Curves]) -> list[str]:

@@ -1,7 +1,10 @@
 """A row on disk: `results/<row id>/`. result.json is written last, and marks the row as finished."""
 
+import os
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +32,7 @@ _SHAPE = {
     "seconds": {"*": int | float},
     "hardware": {"cpu": str, "features": list},
 }
+_OF_ONE_ROW = (*PARTS, "recipe", "plugin", "device", "fractions", "train_groups", "draws")
 
 Result = dict[str, Any]
 
@@ -60,6 +64,21 @@ def find_results(folder: Path) -> Iterator[Path]:
     """In an output folder, in its `results`, or in one row's folder."""
     for pattern in (f"results/*/{RESULT}", f"*/{RESULT}", RESULT):
         yield from sorted(folder.glob(pattern))
+
+
+def find_row(given: str | os.PathLike[str]) -> Path:
+    """A row's folder, also from its result.json, or from its id if it lies just below the working folder."""
+    path = Path(os.fspath(given).removesuffix(RESULT)).expanduser()
+    if path.exists() or not re.fullmatch("[0-9a-f]{12}", str(path)):
+        return path
+    return next(chain(Path().glob(f"results/{path}"), sorted(Path().glob(f"*/results/{path}"))), path)
+
+
+def flags_of(result: Result) -> dict[str, Any]:
+    """Those of its command that hold for all rows of a run, on any machine."""
+    words = ["--suite", *shlex.split(result["command"])[2:]] if "command" in result else []
+    flags = {flag[2:].replace("-", "_"): text for flag, text in zip(words[::2], words[1::2], strict=False)}
+    return {name: text for name, text in flags.items() if name not in _OF_ONE_ROW}
 
 
 def ranking_score(result: Result) -> float | None:

@@ -27,9 +27,17 @@ class Section(Ranking):
     on_leak: Sequence[str]
 
     @property
+    def is_outdated(self) -> bool:
+        return all(result["outdated"] == "data" for result in self.results)
+
+    @property
     def title(self) -> str:
+        return self.task + ", by slide" * (self.results[0]["level"] == "slide")
+
+    @property
+    def task(self) -> str:
         first = self.results[0]
-        marks = [" (synthetic)" * first["data"]["synthetic"], ", by slide" * (first["level"] == "slide")]
+        marks = [" (synthetic)" * first["data"]["synthetic"], " (earlier version)" * self.is_outdated]
         marks.append(f", {first['protocol']} protocol" * (first["protocol"] != "default"))
         marks.append(", stored features" * any("stored" in each for each in first["backbones"]))
         marks.append(", leaky split" * is_leaky(first))
@@ -47,6 +55,7 @@ class Section(Ranking):
         scored = f"{flat(first)['n_test']:,} test {'slides' if first['level'] == 'slide' else 'patches'}"
         seeds = ", ".join(map(str, sorted({result["seed"] for result in self.results})))
         metric = self.metric.replace("_", " ").replace("auc", "AUC").replace("f1", "F1")
+        metric = metric.replace("kappa", "quadratic-weighted kappa")
         latest = max(result["finished"] for result in self.results)
         return [
             f"Split: {first['split']['description']}.",
@@ -106,18 +115,18 @@ class Section(Ranking):
         return list(filter(None, found))
 
     @property
-    def on_uncertainty(self) -> list[str]:
-        return remarks.on_uncertainty(self.results, self.lines)
-
-    @property
-    def legend(self) -> list[str]:
+    def key(self) -> list[str]:
+        """What the tables' intervals, marks and columns mean."""
         return [
-            *self.on_uncertainty,
+            *remarks.on_uncertainty(self.results, self.lines),
             *remarks.on_errors(self.results, self.efficiency),
             *remarks.on_tests(self.named, self.tests),
             *remarks.on_correction(self.results),
-            *remarks.on_overlap(self.results, self.lines),
         ]
+
+    @property
+    def legend(self) -> list[str]:
+        return [*self.key, *remarks.on_overlap(self.results, self.lines)]
 
 
 def sections(results: Iterable[Result], folders: Mapping[str, Path]) -> list[Section]:
@@ -150,4 +159,4 @@ def sections(results: Iterable[Result], folders: Mapping[str, Path]) -> list[Sec
         own = [each.result for each in ranked]
         tests, leak = find_significance(own, folders), remarks.on_leak(own, everyone)
         found.append(Section(own, tests, against_best(ranked), leak))
-    return sorted(found, key=lambda section: (section.title, section.facts))
+    return sorted(found, key=lambda section: (section.is_outdated, section.title, section.facts))

@@ -33,10 +33,10 @@ def write_site(
 ) -> None:
     files, figures = dict[str, str](), dict[str, list[str]]()
     for section in sections:
-        name, drawn = (
-            table_id(section.results[0]),
-            {"scores": render("scores.svg", plot=forest(section), section=section)},
-        )
+        name, (title, best) = table_id(section.results[0]), section.named[0]
+        drawn = {"scores": render("scores.svg", plot=forest(section), section=section)}
+        if scores := best["scores"][best["level"]].get("test"):
+            drawn["confusion"] = render("confusion.svg", scores=scores, title=title, section=section)
         for kind, own in charts.figures(section).items():
             drawn |= {
                 f"{kind}-{at}": render("chart.svg", chart=chart, section=section)

@@ -37,7 +37,7 @@ from histozoo.harness.rows import execute_rows, plan_rows, report_failures
 from histozoo.harness.run import run
 from histozoo.report.board import Board, Failure
 from histozoo.report.card import card, evaluation
-from histozoo.report.results import RESULT, Result
+from histozoo.report.results import Result, find_row
 from histozoo.report.tables import printable
 
 CARD = "README.md"
@@ -79,7 +79,7 @@ def fit(
         raise InputError(f"{out} holds other files. Choose an empty or a new folder for --out.")
     given, result, n_rows = dict[str, Any](suite=suite), None, 0
     registry = load_plugins(flags.get("plugin"))
-    source = suite if isinstance(suite, Board) else Path(str(suite).removesuffix(RESULT)).expanduser()
+    source = suite if isinstance(suite, Board) else find_row(suite)
     if isinstance(source, Board) or (source.is_dir() and not registry.named(Suite, str(suite))):
         result, n_rows, folder = choose_result(source)
         if not flags.keys() & set(PARTS):

@@ -1,7 +1,6 @@
 """From a result folder to the arguments that train its recipe again."""
 
 import logging
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +13,15 @@ from histozoo.harness.record import plugins_of
 from histozoo.harness.registry import Registry, how_to_get
 from histozoo.report.board import Board, read_board
 from histozoo.report.lines import table_id
-from histozoo.report.results import Result, fullest, is_leaky, ranking_score
+from histozoo.report.results import Result, flags_of, fullest, is_leaky, ranking_score
 
 _NUMBERS = {"seed": int, "patch_px": int, "stride_px": int, "mpp": float, "slide_mpp": float}
-# A result may be anyone's, so it cannot name code to run. Nor need this machine be the one that made it.
-_NOT_TAKEN = (*PARTS, "recipe", "plugin", "device", "fractions", "train_groups", "draws")
 
 
 def choose_result(source: Path | Board) -> tuple[Result, int, Path]:
     """A row, or the best of a run; among how many it was chosen; and its folder."""
     board = source if isinstance(source, Board) else read_board([source])
-    if not (results := list(board.results.values())):
+    if not (results := [own for row, own in board.results.items() if row not in board.outdated]):
         raise InputError(f"{source} is no suite, and holds no results. Data goes after a suite, as --data.")
     results = fullest(results)
     results = [each for each in results if not is_leaky(each)] or results
@@ -34,7 +31,14 @@ def choose_result(source: Path | Board) -> tuple[Result, int, Path]:
             f"{some((board.folders[each['row']] for each in results), 1)}."
         )
     best = max(results, key=lambda each: (ranking_score(each) or 0, -sum(each["seconds"].values())))
-    logging.getLogger("histozoo").info("Fitting the recipe of row %s.", best["row"])
+    log = logging.getLogger("histozoo")
+    log.info("Fitting the recipe of row %s.", best["row"])
+    if tied := [
+        each["row"] for each in results if each is not best and ranking_score(each) == ranking_score(best)
+    ]:
+        log.warning(
+            "Row %s is fitted, as it is quicker than others of its score: %s.", best["row"], some(tied)
+        )
     return best, len(results), board.folders[best["row"]]
 
 
@@ -70,9 +74,7 @@ def is_alike(result: Result, row: Row) -> bool:
 
 def arguments_of(result: Result, folder: Path) -> dict[str, Any]:
     """A path is as it was typed, so it is also looked for from the folders above the result's."""
-    _, _, suite, *words = shlex.split(result["command"])
-    flags = {flag[2:].replace("-", "_"): text for flag, text in zip(words[::2], words[1::2], strict=True)}
-    flags = {name: text for name, text in flags.items() if name not in _NOT_TAKEN}
+    flags = flags_of(result)  # a result may be anyone's, so it cannot name code to run
     if flags.get("precision") not in ("fp32", "int8"):
         flags.pop("precision", None)  # this machine may have other 16 bits, or none
     for name in flags.keys() & {"data", "pretrain_data"}:
@@ -81,4 +83,4 @@ def arguments_of(result: Result, folder: Path) -> dict[str, Any]:
     numbers = {
         name: kind(flags[name]) for name, kind in _NUMBERS.items() if flags.get(name, "native") != "native"
     }
-    return {"suite": suite, "recipes": [result["recipe"]]} | flags | numbers
+    return {"recipes": [result["recipe"]]} | flags | numbers
