@@ -1,10 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from helpers import noisy, save
 from histozoo import InputError
-from histozoo.data import images
 from histozoo.data.images import pixel_digest, read_image
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
@@ -67,13 +68,18 @@ def test_a_channel_stack_is_refused_but_a_thumbnail_is_passed_over():
         read_image("stack.tif")
 
 
-def test_floats_and_oversized_images_are_refused(monkeypatch):
+def test_floats_are_refused():
     Image.fromarray(GREY.astype(np.float32)).save("x.tif")
     with pytest.raises(InputError, match="no known range"):
         read_image("x.tif")
-    monkeypatch.setattr(images, "MAX_PIXELS", 20)
-    with pytest.raises(InputError, match="6 by 4 px is over the limit"):
-        read_image("x.tif")
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side_px", [8_945, 12_000, 60_000])
+def test_an_oversized_image_is_refused_from_its_header(side_px):
+    Path("x.ppm").write_text(f"P6 {side_px} {side_px} 255 ")  # no pixels follow
+    with pytest.raises(InputError, match=r"x\.ppm: .*over the limit of 80,000,000 pixels"):
+        read_image("x.ppm")
 
 
 def test_the_digest_tells_shapes_apart():

@@ -11,6 +11,8 @@ from PIL import Image
 
 import histozoo
 from helpers import invoke, only_row, python
+from histozoo.harness.registry import load_plugins
+from histozoo.harness.suite_file import open_suite
 
 SCRIPT = """
 import functools, sys, histozoo, numpy as np
@@ -154,12 +156,25 @@ def test_a_suite_file_runs_from_anywhere_and_keeps_its_rows_when_it_grows(root, 
         ("[tiling]\nsize = 5", "no key 'tiling.size'"),
         ('[[recipes]]\nbackbones = "lbp"', "no part 'backbones'"),
         ('data = "C:\\Users\\me"', "single quotes"),
+        ('data = "scores\\table.csv"', "single quotes"),
+        ("[tiling]\nmpp = 0,5", "(at line 2, column 8): 'mpp = 0,5'"),
+        ('[tiling]\nmpp = "0.5"', "tiling.mpp should be a number"),
+        ('name = ""', "name is empty"),
+        pytest.param("notes = " + "[" * 5000, "Recursion", id="nested without end"),
     ],
 )
 def test_a_faulty_suite_file_is_named_with_the_cause(text, message):
     Path("lab.toml").write_text(text)
     done = invoke("run", "lab.toml")
     assert done.exit_code == 2 and done.output.startswith("Error: lab.toml: ") and message in done.output
+
+
+def test_a_suite_file_may_have_windows_paths_and_capitals(root):
+    (root / "models/uni").mkdir(parents=True)
+    (root / "lab.toml").write_text("Data = 'sets\\a.csv'\nMetric = 'AUC'\nrecipes = ['models\\uni']")
+    suite, flags = open_suite(root / "lab.toml", load_plugins())
+    assert (suite.record.metric, flags["data"]) == ("auc", str(root / "sets/a.csv"))
+    assert suite.record.recipes[0].backbone == str(root / "models/uni")
 
 
 def test_an_object_wins_over_a_plugin_of_its_name(table):

@@ -328,6 +328,15 @@ def test_the_sums_of_pcam_are_torchvisions():
     }
 
 
+def test_the_colorectal_sets_have_their_published_addresses_and_sums():
+    files = [*SUITES["kather2016"].download.files, *SUITES["nct-crc"].download.files]
+    assert {file.name: (file.url.split("/")[4], file.checksum) for file in files} == {
+        "Kather_texture_2016_image_tiles_5000.zip": ("53169", "md5:0ddbebfc56344752028fda72602aaade"),
+        "NCT-CRC-HE-100K.zip": ("1214456", "md5:6fd702d11df6292bc054397ae038a464"),
+        "CRC-VAL-HE-7K.zip": ("1214456", "md5:2fd1651b4f94ebd818ebf90ad2b6ce06"),
+    }
+
+
 def test_wilds_splits_by_hospital_first_and_never_uses_id_val(root):
     table = public_layouts.read_wilds(wilds(root))
     assert table.groupby(["site", "split"]).size().to_dict() == {

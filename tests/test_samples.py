@@ -231,7 +231,6 @@ def test_a_group_column_that_parts_patients_is_refused(load):
     text = "path,label,group,patient\nx/1.png,a,arm 1,P1\nx/2.png,b,arm 2,P2\ny/1.png,a,arm 2,P1\n"
     with pytest.raises(InputError, match="line 4: patient 'P1' is in two groups"):
         load(text)
-    assert load(text.replace("2,P1", "2,P3")).table["group"].tolist() == ["arm 1", "arm 2", "arm 2"]
 
 
 def test_one_patient_under_two_spellings_is_one(load):

@@ -181,6 +181,14 @@ def test_slides_with_no_file_or_an_empty_one_are_left_out_and_named(caplog):
     assert "ranked in separate tables" in caplog.text
 
 
+def test_an_audit_finds_equal_files_and_parted_patients():
+    write(Path(clam(), "h5_files/s11.h5"), bag(1), grid())
+    found = histozoo.audit(labels(split=["train"] * 7 + ["test"] * 5), backbone="clam").to_pandas()
+    leaks = found[found["level"] == "leak"].groupby("check").first()
+    assert leaks["subject"].to_dict() == {"copies-across-splits": "s01@0,0", "groups-across-splits": "P3"}
+    assert leaks.loc["copies-across-splits", "other"] == "s11@0,0"
+
+
 def test_equal_features_under_two_names_are_a_leak():
     write(Path(clam(), "h5_files/s11.h5"), bag(1), grid(step=100), name="another")
     with pytest.raises(InputError, match=r"s01 \(train\) and s11 \(test\)"):

@@ -10,10 +10,16 @@ import pandas as pd
 
 from histozoo.api.errors import InputError, some, suggest
 from histozoo.data.columns import NUMERIC, SPLITS, split_of
-from histozoo.data.files import printable
+from histozoo.data.files import as_path, printable
 
-MISSING = {"na", "n/a", "#n/a", "nan", "<na>", "null"}
+MISSING = {"na", "n/a", "n.a.", "nan", "<na>", "null", "#n/a", "#ref!", "#value!", "#div/0!"}
+_SCORE = re.compile(r"-?(0|[1-9]\d*)([.,]\d{1,2})?\+?")  # 2, 2.0, 2,5 and 2+
 _TRUTH = {"false": "0", "true": "1"}
+
+
+def loosely(text: str) -> str:
+    """Equal for texts that differ only in letter case, or in how an accent or a space is stored."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def refuse(table: pd.DataFrame, bad: pd.Series, source: str, column: str, why: str) -> None:
@@ -52,7 +58,9 @@ def clean_context(table: pd.DataFrame, source: str, notes: list[str]) -> pd.Data
         refuse(table, unsure, source, column, "is ambiguous. Write it without a thousands separator.")
         numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce").astype(float)
         known = (table[column] != "") & ~table[column].str.lower().isin(MISSING)
-        refuse(table, known & ~np.isfinite(numbers), source, column, "is not a number.")
+        refuse(
+            table, known & ~np.isfinite(numbers), source, column, "is not a number. Write it as 1024 or 0.25."
+        )
         table[column] = numbers.astype(np.int64) if (numbers % 1 == 0).all() else numbers
     return table
 
@@ -69,27 +77,26 @@ def _categories(cells: pd.Series, source: str, notes: list[str]) -> pd.Series:
     present = [text for text in names if text not in missing]
     if all(text.lower() in _TRUTH for text in present):
         names = {text: _TRUTH[text.lower()] for text in present}
-    elif all(re.fullmatch(r"-?(0|[1-9]\d*)([.,]0{1,2})?", text) for text in present):
-        names = {text: re.split("[.,]", text)[0] for text in present}
-    elif all(re.fullmatch(r"\d\+?", text) for text in present):  # IHC scores
-        names = {text: text for text in present}
+    elif all(map(_SCORE.fullmatch, present)):
+        names = {text: re.sub(r"\.0+$", "", text.replace(",", ".")) for text in present}
     elif missing:
         notes.append(f"{missing[0]!r} is taken as a {cells.name}. Empty the cell to leave a row out.")
 
     spellings: dict[str, set[str]] = {}
     for name in names.values():
-        spellings.setdefault(name.casefold(), set()).add(name)
+        spellings.setdefault("".join(loosely(name).split()).rstrip("."), set()).add(name)
     for alike in spellings.values():
         if len(alike) > 1:
             both = some(map(repr, sorted(alike)))
-            raise InputError(f"{source}: the {cells.name}s {both} differ only in letter case. Use one.")
+            how = "differ only in letter case, spacing or a full stop"
+            raise InputError(f"{source}: the {cells.name}s {both} {how}. Use one.")
     return cells.map(lambda text: names.get(text, "")).astype(object)
 
 
 def locate(cells: pd.Series, root: Path | None) -> tuple[list[str], list[str]]:
     """Each file's full path, and its id: the path from the data, which is the same on any machine."""
     base = os.path.abspath(root or ".")
-    texts = [os.path.expanduser(text.replace("\\", "/")) for text in cells]
+    texts = list(map(as_path, cells))
     paths = [os.path.normpath(os.path.join(base, text)) for text in texts]
     inside = os.path.join(base, "")
     absolute = [path for path, text in zip(paths, texts, strict=True) if os.path.isabs(text)]

@@ -1,6 +1,7 @@
 """The one way to write a file, and to hash one."""
 
 import errno
+import hashlib
 import json
 import os
 import re
@@ -65,11 +66,14 @@ def file_digest(path: Path) -> str:
     if path.is_dir():
         inside = (file for file in path.rglob("*") if file.is_file())
         return digest({file.relative_to(path).as_posix(): file_digest(file) for file in inside})
-    state = xxhash.xxh3_128()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            state.update(block)
-    return state.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def as_path(text: str) -> str:
+    """A path as a table or a TOML file has it, perhaps from Windows."""
+    text = text.replace("\\", "/")
+    return os.path.expanduser(text) if text.startswith("~") else text
 
 
 def printable(name: str) -> str:

@@ -9,6 +9,7 @@ from histozoo.api.errors import InputError, count, some
 from histozoo.data.columns import split_of
 from histozoo.data.files import printable
 from histozoo.data.images import SUFFIXES
+from histozoo.data.sheets import WORKBOOKS
 from histozoo.data.walk import Parts
 
 
@@ -33,18 +34,20 @@ def read_folders(root: Path, files: Sequence[Parts], notes: list[str]) -> pd.Dat
             rows.append(("/".join(parts), printable(folders[label_at]), split))
         else:
             unlabelled.append(parts)
-    if not rows:
-        tables = [parts[-1] for parts in others if parts[-1].lower().endswith((".csv", ".tsv", ".xlsx"))]
+    tables = ["/".join(parts) for parts in others if parts[-1].lower().endswith((".csv", ".tsv", *WORKBOOKS))]
+    classes = sorted({label for _, label, _ in rows})
+    if not rows or (tables and not classes[1:]):
         way_out = f"pass the table itself ({some(tables)})" if tables else "pass a table of path and label"
         raise InputError(f"{root}: the images have no labels. Put them in one folder a class, or {way_out}.")
 
+    if beside := [name for name in tables if "/" not in name]:
+        notes.append(f"The folders are taken as the classes. To use {some(beside, 3)}, pass it as the data.")
     _note_left_out(unlabelled, "no labels, as they lie in no class folder of a known split", top, notes)
     _note_left_out([parts for parts in others if len(parts) > label_at + 1], "not images", top, notes)
     deepest = max(label_at, split_at or 0)
     if below := sorted(_names(images, deepest + 1)):
-        classes = some(sorted({label for _, label, _ in rows}), 3)
         notes.append(
-            f"The classes are the folders {classes}, not those below them ({some(below, 3)}). "
+            f"The classes are the folders {some(classes, 3)}, not those below them ({some(below, 3)}). "
             "For another layout, pass a table."
         )
     table = pd.DataFrame(rows, columns=["path", "label", "split"], dtype=object)

@@ -1,11 +1,14 @@
 """Who each patch is from. A patient under two names would lie on both sides of a split."""
 
 import re
+import unicodedata
+from collections.abc import Callable
+from functools import partial
 
 import pandas as pd
 
-from histozoo.api.errors import InputError
-from histozoo.data.cells import MISSING, refuse
+from histozoo.api.errors import InputError, count
+from histozoo.data.cells import MISSING, loosely, refuse
 from histozoo.data.columns import split_of
 from histozoo.data.folds import link
 
@@ -24,17 +27,29 @@ def with_groups(table: pd.DataFrame, group_from: str | None, source: str, notes:
             if {"group", "patient"} & set(table)
             else _by_core(table, source, notes)
         )
+    if {"group", "patient"} <= set(table) and not group_from:
+        # In clinical sheets, "group" is as often the study arm or the batch.
+        n_groups, n_patients = (len(set(map(loosely, table[name].unique()))) for name in ("group", "patient"))
+        if n_groups < min(_ENOUGH_GROUPS, n_patients):
+            table = table.drop(columns="group")
+            notes.append(
+                f"Patients are kept whole. The group column, with {count(n_groups, 'value')}, is taken for "
+                "study arms. To keep those whole, remove the patient column."
+            )
+        elif n_groups < n_patients:
+            notes.append(
+                f"The {n_groups:,} groups are kept whole, and not only their {n_patients:,} patients."
+            )
     for column in table.columns.intersection(["group", "patient", "slide"]):
         table[column] = _one_spelling(table, column, source, notes)
-    if "patient" not in table:
-        return table
-    if "group" not in table:
-        return table.rename(columns={"patient": "group"})
-    # In clinical sheets, "group" is as often the study arm or the batch.
-    parted = table["group"] != table.groupby("patient")["group"].transform("first")
-    why = "is in two groups, and groups are what folds keep whole. Rename or remove one of those columns."
-    refuse(table, parted, source, "patient", why)
-    return table.drop(columns="patient")
+    if "site" in table:
+        table["site"] = _merged(table["site"], loosely)
+    if {"group", "patient"} <= set(table):
+        parted = table["group"] != table.groupby("patient")["group"].transform("first")
+        why = "is in two groups, and groups are what folds keep whole. Rename or remove one of those columns."
+        refuse(table, parted, source, "patient", why)
+        return table.drop(columns="patient")
+    return table.rename(columns={"patient": "group"})
 
 
 def _by_core(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
@@ -58,14 +73,15 @@ def _one_spelling(table: pd.DataFrame, column: str, source: str, notes: list[str
     cells = table[column]
     unknown = (cells == "") | (cells.str.lower().isin(MISSING) & (cells != "NA"))
     refuse(table, unknown, source, column, "is empty. Fill it in.")
-    names = sorted(cells.unique())
-    if "NA" in names:
+    if (cells == "NA").any():
         notes.append(f"'NA' is taken as the name of one {column}. If it means unknown, fill those in.")
+    return _merged(cells, partial(unicodedata.normalize, "NFC") if column == "slide" else loosely)
+
+
+def _merged(cells: pd.Series, key: Callable[[str], str]) -> pd.Series:
     first: dict[str, str] = {}
-    keys = {
-        name: re.sub(r"^(\d+)\.0$", r"\1", name if column == "slide" else name.casefold()) for name in names
-    }
-    return cells.map({name: first.setdefault(key, name) for name, key in keys.items()}).astype(object)
+    keys = {name: re.sub(r"^(\d+)[.,]0$", r"\1", key(name)) for name in sorted(cells.unique())}
+    return cells.map({name: first.setdefault(own, name) for name, own in keys.items()}).astype(object)
 
 
 def _from_paths(table: pd.DataFrame, regex: str, source: str) -> pd.Series:
@@ -78,7 +94,9 @@ def _from_paths(table: pd.DataFrame, regex: str, source: str) -> pd.Series:
     def group(path: str, label: str) -> str:
         """Without any class or split folder that the match took in: a patient can be in several."""
         *folders, last = (((match := pattern.search(path)) and match[part]) or "").split("/")
-        return "/".join([*(name for name in folders if name != label and not split_of(name)), last])
+        return "/".join(
+            [*(name for name in folders if loosely(name) != loosely(label) and not split_of(name)), last]
+        )
 
     groups = pd.Series(
         list(map(group, table["id"], table["label"], strict=True)), index=table.index, dtype=object

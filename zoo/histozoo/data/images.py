@@ -15,6 +15,7 @@ from histozoo.api.errors import InputError, describe
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".jp2", ".ppm")
 MAX_PIXELS = 80_000_000
 RULE_VERSION = 1  # raise it when a file would decode to other pixels: cached digests depend on it
+_TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels for a flat image; save a slide as a tiled TIFF"
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
 
 
@@ -30,6 +31,8 @@ def read_image(path: str) -> Image:
             return to_rgb(image)
     except PIL.UnidentifiedImageError:
         raise InputError(f"{path}: not an image in a known format") from None
+    except PIL.Image.DecompressionBombError:
+        raise InputError(f"{path}: {_TOO_LARGE}") from None
     except FileNotFoundError:
         raise InputError(f"{path}: no such file") from None
     except Exception as error:  # Pillow's decoders raise many types
@@ -39,7 +42,7 @@ def read_image(path: str) -> Image:
 def _refuse_non_patch(image: PIL.Image.Image) -> None:
     size = image.size
     if size[0] * size[1] > MAX_PIXELS:
-        raise InputError(f"{size[0]} by {size[1]} px is over the limit of {MAX_PIXELS:,} pixels a flat image")
+        raise InputError(f"{size[0]} by {size[1]} px is {_TOO_LARGE}")
     if image.format == "TIFF" and getattr(image, "is_animated", False):
         image.seek(1)  # smaller pages are thumbnails or pyramid levels
         if image.size == size:

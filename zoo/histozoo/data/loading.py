@@ -20,7 +20,7 @@ from histozoo.data.slides.kinds import MASKS, OUTLINES, Kind, are_slides
 from histozoo.data.slides.layouts import find_slides, list_slides
 from histozoo.data.slides.marking import Marking
 from histozoo.data.stacks import NO_FILE, find_faults
-from histozoo.data.tables import from_frame, read_table
+from histozoo.data.tables import read_table
 from histozoo.data.walk import list_files
 
 MAX_CLASSES = 1000
@@ -90,7 +90,7 @@ def list_data(
 ) -> tuple[pd.DataFrame, str, Path | None, bool | None]:
     """Its files as a table, its name, where its paths start, and for a folder whether it holds slides."""
     if isinstance(data, pd.DataFrame):
-        return from_frame(data, "DataFrame", notes, by_name=bool(how.stored)), "DataFrame", root, None
+        return read_table(data, notes, by_name=bool(how.stored), root=root), "DataFrame", root, None
     if not data.exists():
         raise InputError(f"{data}: no such file or folder.")
     if not data.is_dir():

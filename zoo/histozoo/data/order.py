@@ -65,9 +65,16 @@ def _by_number(classes: Sequence[str]) -> dict[str, float]:
     ranks = {
         match[0]: float(match[2].replace(",", ".")) * (-1 if match[1] == "-" else 1) for match in matches
     }
-    *rest, top = sorted(ranks.values())
-    is_code = len(rest) > 1 and top >= 9 and top - rest[-1] > 2 * (rest[-1] - rest[0])  # as for "not scored"
-    return {} if is_code else ranks
+    return {} if _has_code(sorted(ranks.values())) else ranks
+
+
+def _has_code(values: Sequence[float]) -> bool:
+    """Whether one stands for "not scored", as -1, 9 or 99 does beside 0 to 3."""
+    if len(values) < 3:
+        return False
+    low, gap, top = values[0], values[-1] - values[-2], values[-1]
+    is_far = top >= 9 and (gap > 2 * (values[-2] - low) or (top == 9 and gap > 3))
+    return is_far or low < 0 <= values[1] <= 1
 
 
 def _on_scale(classes: Sequence[str], scale: Sequence[str]) -> dict[str, float]:

@@ -38,6 +38,8 @@ def salvage(data: Path | pd.DataFrame, how: Reading, left_out: LeftOut) -> Sampl
     try:
         return load_samples(data, watched)
     except InputError as error:
+        if how.stored:  # the message names every bad file, and missing ones are left out anyway
+            raise
         refusal = error
     table, source, root, _ = list_data(data, how, None, notes)
     if not (table := table.reset_index(drop=True) if table.index.name == "file" else table)["path"].all():

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import PIL.Image
 from PIL import ImageDraw
 
-from histozoo.api.errors import count
+from histozoo.api.errors import InputError, count
 from histozoo.api.tiling import Tiling, TissueRule
 from histozoo.data.images import resize
 from histozoo.data.loading import Reading
@@ -32,6 +32,7 @@ _SIDE_PX, _GAP_PX, _BAR_PX = 147, 6, 18
 def audit(
     data: Data,
     *,
+    backbone: str | os.PathLike[str] | None = None,
     group_from: str | None = None,
     mpp: float | Literal["native"] | None = None,
     patch_px: int | None = None,
@@ -44,6 +45,7 @@ def audit(
 ) -> Audit:
     """Look for copies, parted groups, confounds and unreadable files, and write the report to `out`.
 
+    `backbone` names stored features, which then stand for the pixels.
     What is found raises nothing. Data that cannot be listed at all raises `InputError`.
     """
     check_out(out := Path(out).expanduser())
@@ -56,6 +58,8 @@ def audit(
     }
     typed = {name for name, value in cutting.items() if value is not None}
     marking = Marking.of(listed(pairs(mask_classes)), {}, ())
+    if backbone and (typed or marking.given):
+        raise InputError("Stored features are cut already. Leave out the flags that cut slides.")
     how = Reading(
         group_from=getattr(group_from, "pattern", group_from),
         skip=out,
@@ -63,6 +67,7 @@ def audit(
         slides_from=Kind.SMALL if typed or marking.given else Kind.SLIDE,
         typed=typed,
         marking=marking,
+        stored=Path(backbone).expanduser() if backbone else None,
     )
     with on_threads(how) as how:
         samples = salvage(as_source(data), how, left_out := LeftOut())
@@ -76,11 +81,11 @@ def audit(
         *findings.of_groups(samples),
         *findings.of_split(samples),
         *findings.of_confounds(samples),
-        *of_colour(scanned, facts),
+        *([] if samples.stored else of_colour(scanned, facts)),
     ]
     found.sort(key=lambda finding: get_args(Level).index(finding.level))
     report = Audit(samples.source, facts, table, found, out)
-    report.write(_contact_sheet(scanned, found))
+    report.write(None if samples.stored else _contact_sheet(scanned, found))
     return report
 
 

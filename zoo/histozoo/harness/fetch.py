@@ -16,6 +16,7 @@ from histozoo.api.errors import InputError, count, describe, some
 from histozoo.api.records import Suite
 from histozoo.data.archives import is_archive, move_into, unpack
 from histozoo.data.files import is_disk_full, write_json
+from histozoo.data.turns import turn
 from histozoo.data.walk import find_top
 from histozoo.engine.work import progress
 from histozoo.harness.registry import Plugins, load_plugins
@@ -95,10 +96,7 @@ def _unfinished(download: Download, folder: Path) -> list[Download.File]:
 
 
 def _complete(download: Download, folder: Path) -> None:
-    from filelock import FileLock
-
-    (work := folder / _WORK).mkdir(parents=True, exist_ok=True)
-    with FileLock(work / "lock"):  # a second fetch waits, and then finds nothing to do
+    with turn(work := folder / _WORK, "fetch"):  # a second fetch waits, and then finds nothing to do
         for file in sorted(_unfinished(download, folder), key=lambda file: file.size_bytes):
             shutil.rmtree(work / "scratch", ignore_errors=True)  # of a fetch that was killed
             (work / "done" / file.name).unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """A suite in one TOML file: the plain fields of `Suite`, and the flags that say how to read its data."""
 
 import os
+import re
 import tomllib
 import types
 import typing
@@ -15,7 +16,7 @@ import histozoo
 from histozoo.api.errors import InputError, describe, suggest
 from histozoo.api.recipe import Recipe, parse, shorthand
 from histozoo.api.records import Suite
-from histozoo.data.files import digest
+from histozoo.data.files import as_path, digest
 from histozoo.harness.arguments import MAX_DRAWS, check_whole, read_shares
 from histozoo.harness.registry import Entry, Registry
 from histozoo.harness.resolve import Use, find_one
@@ -30,6 +31,7 @@ _FLAGS: dict[str, Any] = dict.fromkeys((*_PATHS, "group_from"), str) | {
 _CODE = ("read", "phantom", "pretrain_phantom", "phantom_options", "download", "protocols")
 # They choose rows, and change none. So a recipe added to the file costs only itself.
 _CHOOSING = ("summary", "recipes", "methods", "baselines", "options", "fractions", "train_groups", "draws")
+_QUOTES = "Text with a backslash goes in 'single quotes'."
 _WORDS = {str: "text", bool: "true or false", int: "a whole number", float: "a number", object: "a value"}
 
 
@@ -49,19 +51,23 @@ def open_suite(given: str | os.PathLike[str], registry: Registry) -> tuple[Use[S
                 each.mapped(partial(_from_folder, path.parent, registry)) for each in values[name]
             ]
         suite = Suite(**{name: value for name, value in values.items() if name in kinds})
+        if not suite.name.strip():
+            raise InputError("name is empty.")
         check_whole("draws", suite.draws, 1, MAX_DRAWS)
         read_shares(suite.fractions, ())
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file.") from None
+    except OSError as error:
+        raise InputError(f"{path}: {str(error.strerror).lower()}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: {error}. Text with a backslash goes in 'single quotes'.") from None
-    except (ValueError, TypeError) as error:
+        line = error.doc.split("\n")[error.lineno - 1][:100]
+        hint = f" {_QUOTES}" if "\\" in line else ""
+        raise InputError(f"{path}: {error}: {line!r}.{hint}") from None
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path}: {describe(error)}") from None
     flags = {name: value for name, value in values.items() if name in _FLAGS}
     for name in flags.keys() & _PATHS:
-        flags[name] = str(path.parent / Path(flags[name].replace("\\", "/")).expanduser())
+        flags[name] = str(path.parent / as_path(flags[name]))
     code = digest({name: values[name] for name in values.keys() - {*_CHOOSING, *_PATHS}})
     # Naming a backbone keeps the file's other parts, as it does for the built-in suites.
     methods = suite.methods or list(dict.fromkeys(replace(each, backbone="") for each in suite.recipes))
@@ -79,8 +85,9 @@ def _from_folder(folder: Path, registry: Registry, text: str) -> str:
 
     def placed(key: str, value: str) -> str:
         may_be_folder = key in ("name", "weights", "init")
-        is_there = os.path.isfile(folder / value) or (may_be_folder and os.path.isdir(folder / value))
-        return str(folder / value) if is_there and value not in names and folder != Path() else value
+        path = folder / as_path(value)
+        is_there = os.path.isfile(path) or (may_be_folder and os.path.isdir(path))
+        return str(path) if is_there and value not in names and path != Path(value) else value
 
     before = [{"name": step.name, **step.options} for step in parse(text)]
     after = [{key: placed(key, value) for key, value in step.items()} for step in before]
@@ -108,7 +115,8 @@ def _value(value: Any, kind: Any, where: str) -> Any:
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         options = [each for each in inner if each is not type(None)]
-        return _value(value, options[-1 if isinstance(value, str) else 0], where)
+        is_word = isinstance(value, str) and not value[:1].isdigit()  # "0.5" is a number in quotes
+        return _value(value, options[-1 if is_word else 0], where)
     if kind is Recipe:
         return Recipe(value) if isinstance(value, str) else Recipe.from_tree(value)
     if kind in (histozoo.Tiling, histozoo.Published):
@@ -120,9 +128,11 @@ def _value(value: Any, kind: Any, where: str) -> Any:
             raise InputError(f"{where} should be a table.")
         return {key: _value(each, inner[1], f"{where}.{key}") for key, each in value.items()}
     if origin is Literal:
-        if value not in inner:
-            raise InputError(f"there is no {where} {value!r}. {suggest(str(value), inner)}")
-        return value
+        if (word := str(value).lower()) not in inner:
+            raise InputError(f"there is no {where} {value!r}. {suggest(word, inner)}")
+        return word
+    if where in _FLAGS and re.search(r"[\b\t\n\f\r]", str(value)):  # as "scores\table.csv" has a tab
+        raise InputError(f"{where} holds a control character. {_QUOTES}")
     if type(value) is int and kind in (str, float):  # as in order = [0, 1, 2]
         return kind(value)
     if kind is not object and type(value) is not kind:
