@@ -95,7 +95,7 @@ def test_a_name_that_fits_two_files_is_refused_by_both(root):
 def test_a_lost_file_is_refused_and_not_replaced_by_a_namesake(root, lost):
     touch_images(root, "a.png", "masks/b.png")
     with pytest.raises(InputError, match=f"line 3: path '{lost}' is no file"):
-        read(root, "a.png,0", f"{lost},1")
+        read(root, "a.png,0,P1", f"{lost},1,", header="Image,Score,Patient")
 
 
 @pytest.mark.parametrize("foot", ["Total,1", "Scored by AB", ",* not sure", "```"])

@@ -59,7 +59,7 @@ def split_of(text: str) -> str | None:
 
 def find_columns(header: Sequence[str]) -> dict[str, list[int]]:
     """For each known column, where it stands in the header: more than once is the caller's to refuse."""
-    keys, found = list(map(_key, header)), {}
+    keys, found = list(map(_key, header)), dict[str, list[int]]()
     for column, patterns in _SPELLINGS.items():
         # Elsewhere a remark in brackets can change the meaning, as in `x (µm)`.
         for own in (keys, list(map(_bare_key, header))) if column in ("path", "patient") else (keys,):

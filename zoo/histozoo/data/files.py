@@ -67,7 +67,7 @@ def file_digest(path: Path) -> str:
         inside = (file for file in path.rglob("*") if file.is_file())
         return digest({file.relative_to(path).as_posix(): file_digest(file) for file in inside})
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def as_path(text: str) -> str:

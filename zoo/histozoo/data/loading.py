@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -49,10 +49,26 @@ class Reading:
     """The files of features that stand in for the pixels."""
 
 
+class Listed(NamedTuple):
+    """The data's files as a table of text, before any is opened."""
+
+    table: pd.DataFrame
+    source: str
+    root: Path | None
+    """Where its paths start."""
+    notes: list[str]
+    are_slides: bool | None = None
+    """Known for a folder."""
+
+
 def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Path | None = None) -> Samples:
     """`root` is where a DataFrame's relative paths start."""
-    how, notes = how or Reading(), list[str]()
-    table, source, root, are_listed_slides = list_data(data, how, root, notes)
+    how = how or Reading()
+    return samples_of(list_data(data, how, root), how)
+
+
+def samples_of(listed: Listed, how: Reading) -> Samples:
+    table, source, root, notes = listed.table, listed.source, listed.root, list(listed.notes)
     if how.only_training and "split" in table:
         table = table[~table["split"].map(split_of).isin(["test", "external"])]
     if how.stored:
@@ -69,7 +85,7 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
         )
     table = _labelled(table, source, notes)
     table = _with_files(clean_context(table, source, notes), source, root)
-    is_slides = _lists_slides(table, how) if are_listed_slides is None else are_listed_slides
+    is_slides = _lists_slides(table, how) if listed.are_slides is None else listed.are_slides
     if "annotation" in table and not is_slides:
         notes.append(
             "The masks or outlines are not used. To cut these images into blocks, add --mask-classes."
@@ -85,23 +101,21 @@ def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Pa
     return _checked(samples, notes)
 
 
-def list_data(
-    data: Path | pd.DataFrame, how: Reading, root: Path | None, notes: list[str]
-) -> tuple[pd.DataFrame, str, Path | None, bool | None]:
-    """Its files as a table, its name, where its paths start, and for a folder whether it holds slides."""
+def list_data(data: Path | pd.DataFrame, how: Reading, root: Path | None = None) -> Listed:
+    notes = list[str]()
     if isinstance(data, pd.DataFrame):
-        return read_table(data, notes, by_name=bool(how.stored), root=root), "DataFrame", root, None
+        return Listed(read_table(data, notes, by_name=bool(how.stored), root=root), "DataFrame", root, notes)
     if not data.exists():
         raise InputError(f"{data}: no such file or folder.")
     if not data.is_dir():
-        return read_table(data, notes, by_name=bool(how.stored)), str(data), data.parent, None
+        return Listed(read_table(data, notes, by_name=bool(how.stored)), str(data), data.parent, notes)
     files = list_files(data, how.skip)
     if slides := find_slides(data, files, how.slides_from, notes):
         table = pd.DataFrame(list_slides(data, slides, files, notes), dtype=object)
     else:
         table = read_folders(data, files, notes)
     table.index = pd.Index(table["path"], dtype=object).rename("file")
-    return table, str(data), data, bool(slides)
+    return Listed(table, str(data), data, notes, bool(slides))
 
 
 def _load_stored(

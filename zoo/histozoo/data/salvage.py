@@ -11,7 +11,7 @@ import pandas as pd
 
 from histozoo.api.errors import InputError
 from histozoo.data.cells import locate
-from histozoo.data.loading import Reading, list_data, load_samples
+from histozoo.data.loading import Reading, list_data, samples_of
 from histozoo.data.positions import lists_blocks, with_positions
 from histozoo.data.samples import Samples
 from histozoo.data.stacks import find_faults
@@ -34,17 +34,15 @@ def salvage(data: Path | pd.DataFrame, how: Reading, left_out: LeftOut) -> Sampl
                 broken[str(np.ravel(row["path"])[0])] = str(result)
             yield result
 
-    watched, notes = replace(how, each=each), list[str]()
+    watched, listed = replace(how, each=each), list_data(data, how)
     try:
-        return load_samples(data, watched)
+        return samples_of(listed, watched)
     except InputError as error:
-        if how.stored:  # the message names every bad file, and missing ones are left out anyway
+        # For stored features it names every bad file, and missing ones are left out anyway.
+        if how.stored or not (table := listed.table)["path"].all():
             raise
         refusal = error
-    table, source, root, _ = list_data(data, how, None, notes)
-    if not (table := table.reset_index(drop=True) if table.index.name == "file" else table)["path"].all():
-        raise refusal
-    paths, ids = (pd.Series(each, table.index, object) for each in locate(table["path"], root))
+    paths, ids = (pd.Series(each, table.index, object) for each in locate(table["path"], listed.root))
     broken |= {path: fault for path, fault in zip(paths, find_faults(paths), strict=True) if fault}
     again, tried = paths.duplicated() & (not lists_blocks(with_positions(table))), len(table)
     left_out.repeated = table.assign(id=ids)[paths.isin(paths[again])]
@@ -52,7 +50,6 @@ def salvage(data: Path | pd.DataFrame, how: Reading, left_out: LeftOut) -> Sampl
     while 0 < (keep := ~(again | paths.isin(broken))).sum() < tried:
         left_out.unreadable = {ids[at]: broken[paths[at]] for at in table.index[paths.isin(broken)]}
         with suppress(InputError):
-            samples = load_samples(table[keep], watched, root)
-            return replace(samples, source=source, notes=(*notes, *samples.notes))
+            return samples_of(listed._replace(table=table[keep]), watched)
         tried = keep.sum()
     raise refusal

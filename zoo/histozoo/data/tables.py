@@ -112,16 +112,19 @@ def _as_on_disk(table: pd.DataFrame, root: Path, by_name: bool, name: str, notes
 
 
 def _without_foot(table: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Remarks, a key or totals: last lines that name no file, and have fewer cells than samples do."""
+    """Remarks, totals or a key: last lines that name no file, and have fewer cells than samples do."""
     names, end = table["path" if "path" in table else "slide"], len(table)
     if _is_picture(names.iloc[-1]):
         return table
     filled = (table != "").sum(axis=1)
     least = filled.median() if _is_picture(names.iloc[0]) else min(2, filled.iloc[0])
-    while end > 1 and not _is_picture(last := names.iloc[end - 1]):
-        if filled.iloc[end - 1] >= least and not _SUMMARY.fullmatch(last):
+    for at in range(len(table) - 1, 0, -1):
+        is_summary = _SUMMARY.fullmatch(names.iloc[at])
+        if _is_picture(names.iloc[at]) or (filled.iloc[at] >= least and not is_summary):
             break
-        end -= 1
+        # Straight under the samples, several cells are more likely one whose file is lost.
+        if is_summary or filled.iloc[at] < 2 or table.index[at] > table.index[at - 1] + 1:
+            end = at
     if end < len(table):
         notes.append(f"From {table.index.name} {table.index[end]} on, the table is taken for remarks.")
     return table.iloc[:end]
