@@ -13,7 +13,7 @@ from histozoo.api.errors import InputError, describe, some
 from histozoo.data.columns import find_columns
 
 MAX_BYTES = 2_000_000_000
-PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls")
 _HEADER_WITHIN = 50  # lines: room for a title and remarks above the header
 
 Line = tuple[int, Sequence[str]]
@@ -75,7 +75,7 @@ def _workbook(path: Path) -> list[Line]:
     for name in book.sheet_names:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
         rows = sheet.to_python(skip_empty_area=False)
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():  # one cell over several rows
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges:  # one cell over several rows
             for row in rows[top + 1 : bottom + 1]:
                 row[left : left + 1] = rows[top][left : left + 1]
         sheets[name] = list(enumerate(map(_texts, rows), start=1))
