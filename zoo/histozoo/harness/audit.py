@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import PIL.Image
@@ -17,7 +18,7 @@ from histozoo.data.slides.marking import Marking
 from histozoo.data.slides.pictures import sheet
 from histozoo.engine.scan import Scan, scan
 from histozoo.harness import findings
-from histozoo.harness.arguments import Names, listed, output_folder, pairs
+from histozoo.harness.arguments import Names, cutting, listed, output_folder, pairs
 from histozoo.harness.colour import of_colour
 from histozoo.harness.request import Data
 from histozoo.harness.task import as_source, on_threads
@@ -48,21 +49,14 @@ def audit(
     What is found raises nothing. Data that cannot be listed at all raises `InputError`.
     """
     out = output_folder(out)
-    cutting = {
-        "mpp": mpp,
-        "patch_px": patch_px,
-        "stride_px": stride_px,
-        "slide_mpp": slide_mpp,
-        "tissue": tissue,
-    }
-    typed = {name for name, value in cutting.items() if value is not None}
+    typed = cutting(locals())
     marking = Marking.of(listed(pairs(mask_classes)), {}, ())
     if backbone and (typed or marking.given):
         raise InputError("Stored features are cut already. Leave out the flags that cut slides.")
     how = Reading(
         group_from=getattr(group_from, "pattern", group_from),
         skip=out,
-        tiling=Tiling().changed(**cutting, outlines=tuple(listed(outlines)) or None),
+        tiling=Tiling().changed(**typed, outlines=tuple(listed(outlines)) or None),
         slides_from=Kind.SMALL if typed or marking.given else Kind.SLIDE,
         typed=typed,
         marking=marking,
