@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import PIL.Image
 from PIL import ImageDraw
 
-from histozoo.api.errors import count
+from histozoo.api.errors import InputError, count
 from histozoo.api.tiling import Tiling, TissueRule
 from histozoo.data.images import resize
 from histozoo.data.loading import Reading
@@ -17,7 +18,7 @@ from histozoo.data.slides.marking import Marking
 from histozoo.data.slides.pictures import sheet
 from histozoo.engine.scan import Scan, scan
 from histozoo.harness import findings
-from histozoo.harness.arguments import Names, listed, output_folder, pairs
+from histozoo.harness.arguments import Names, cutting, listed, output_folder, pairs
 from histozoo.harness.colour import of_colour
 from histozoo.harness.request import Data
 from histozoo.harness.task import as_source, on_threads
@@ -31,6 +32,7 @@ _SIDE_PX, _GAP_PX, _BAR_PX = 147, 6, 18
 def audit(
     data: Data,
     *,
+    backbone: str | os.PathLike[str] | None = None,
     group_from: str | None = None,
     mpp: float | Literal["native"] | None = None,
     patch_px: int | None = None,
@@ -43,25 +45,22 @@ def audit(
 ) -> Audit:
     """Look for copies, parted groups, confounds and unreadable files, and write the report to `out`.
 
+    `backbone` names stored features, which then stand for the pixels.
     What is found raises nothing. Data that cannot be listed at all raises `InputError`.
     """
     out = output_folder(out)
-    cutting = {
-        "mpp": mpp,
-        "patch_px": patch_px,
-        "stride_px": stride_px,
-        "slide_mpp": slide_mpp,
-        "tissue": tissue,
-    }
-    typed = {name for name, value in cutting.items() if value is not None}
+    typed = cutting(locals())
     marking = Marking.of(listed(pairs(mask_classes)), {}, ())
+    if backbone and (typed or marking.given):
+        raise InputError("Stored features are cut already. Leave out the flags that cut slides.")
     how = Reading(
         group_from=getattr(group_from, "pattern", group_from),
         skip=out,
-        tiling=Tiling().changed(**cutting, outlines=tuple(listed(outlines)) or None),
+        tiling=Tiling().changed(**typed, outlines=tuple(listed(outlines)) or None),
         slides_from=Kind.SMALL if typed or marking.given else Kind.SLIDE,
         typed=typed,
         marking=marking,
+        stored=Path(backbone).expanduser() if backbone else None,
     )
     with on_threads(how) as how:
         samples = salvage(as_source(data), how, left_out := LeftOut())
@@ -75,11 +74,11 @@ def audit(
         *findings.of_groups(samples),
         *findings.of_split(samples),
         *findings.of_confounds(samples),
-        *of_colour(scanned, facts),
+        *([] if samples.stored else of_colour(scanned, facts)),
     ]
     found.sort(key=lambda finding: get_args(Level).index(finding.level))
     report = Audit(samples.source, facts, table, found, out)
-    report.write(_contact_sheet(scanned, found))
+    report.write(None if samples.stored else _contact_sheet(scanned, found))
     return report
 
 
