@@ -1,8 +1,10 @@
 """Questions to a Turtle file, in SPARQL. Each distinct one is asked once. No anatomy is known here."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
-from itertools import permutations
+from itertools import chain, permutations
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import histozoo
 Term = URIRef
 HZ = Namespace("urn:histozoo:anatomy:")
 MAX_BYTES = 10_000_000
+_OTHER_SYNTAX = re.compile(r"\s*(?:(?P<XML><(\?xml|!|rdf:RDF|Ontology))|(?P<JSON>(\[\s*)?\{))")
 
 _IS = "rdfs:subClassOf*"
 # From a thing to its kinds and its parts: what is true of those is true of it.
@@ -106,9 +109,7 @@ class Ontology:
         """The data's name for it or for its nearest kind, and failing those, the ontology's."""
         kinds = [term, *self._narrowest(kind for (kind,) in self.ask("named kinds", term=term))]
         known = [name for kind in kinds for name in classes if self.term(name) == kind]
-        return next(
-            iter([*known, *(name for kind in kinds for name in self._notations(kind))]), self.label(term)
-        )
+        return next(chain(known, *map(self._notations, kinds)), self.label(term))
 
     def _notations(self, term: Term) -> list[str]:
         """The shortest first."""
@@ -124,27 +125,31 @@ class Ontology:
 
 
 def _key(name: str | Literal) -> str:
-    return " ".join(str(name).replace("_", " ").replace("-", " ").split()).casefold()
+    return unicodedata.normalize("NFC", re.sub(r"[\s_-]+", " ", name).strip().casefold())
 
 
 def open_ontology(path: Path) -> Ontology:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise histozoo.InputError(f"{path}: an ontology must be a file of at most {MAX_BYTES // 10**6} MB.")
-    return _parse(path.read_bytes(), path.name)
+    try:
+        return _parse(path.read_text("utf-8-sig"), path.name)
+    except UnicodeDecodeError:
+        raise histozoo.InputError(f"{path}: it is not in UTF-8. Save it as that.") from None
 
 
 @lru_cache(8)
-def _parse(content: bytes, name: str) -> Ontology:
-    """By content, so that all folds and rows share the answers, and an edit is never missed."""
-    if content.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"<?xml", b"<rdf:RDF", b"<Ontology")):
-        raise histozoo.InputError(f"{name} is XML. Save it in Turtle syntax.")
+def _parse(text: str, name: str) -> Ontology:
+    """By content, so that all folds and rows share the answers, and an edit is never missed.
+
+    Turtle alone: its parser fetches nothing, where those of RDF/XML and JSON-LD can.
+    """
+    if other := _OTHER_SYNTAX.match(text):
+        raise histozoo.InputError(f"{name} is {other.lastgroup}. Save it in Turtle syntax.")
     try:
-        graph = Graph().parse(data=content.decode("utf-8-sig"), format="turtle")
+        graph = Graph().parse(data=text, format="turtle")
     except Exception as error:  # rdflib's parser raises many types
-        why = (
-            f"line {error.lines + 1}: {vars(error)['_why']}" if hasattr(error, "lines") else str(error)[:200]
-        )
-        raise histozoo.InputError(f"{name} cannot be read as Turtle in UTF-8 ({why}).") from None
+        why = f"line {error.lines + 1}: {vars(error)['_why']}" if hasattr(error, "lines") else str(error)
+        raise histozoo.InputError(f"{name} cannot be read as Turtle ({why[:200]}).") from None
     known = {HZ[word] for word in ("Organ", "Lumen", "partOf", "hasPresenceOf", "linedBy")}
     for odd in sorted({term for fact in graph for term in fact if str(term).startswith(HZ)} - known, key=str):
         words = ", ".join(sorted(term.removeprefix(HZ) for term in known))

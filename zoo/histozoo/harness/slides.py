@@ -27,13 +27,9 @@ Backgrounds = Mapping[str, str | None]
 class SlideScorer:
     def __init__(self, aggregator: Any, row: Row, folder: Path, notes: list[str]) -> None:
         """`folder` is for checkpoints."""
-        self._aggregator, self._name, self._samples = (
-            aggregator,
-            row.recipe.recipe.aggregator,
-            row.task.samples,
-        )
-        self._labels, self._seed = self._samples.slide_labels, row.task.seed
-        self._classes, self._trainer = self._samples.slide_classes, None
+        self._aggregator, self._name, self._seed = aggregator, row.recipe.recipe.aggregator, row.task.seed
+        self._samples, self._trainer = row.task.samples, None
+        self._labels, self._classes = self._samples.slide_labels, self._samples.slide_classes
         if row.setup and row.recipe.aggregator and "trainer" in row.recipe.aggregator.record.needs:
             from histozoo.training.trainer import FoldTrainer
 

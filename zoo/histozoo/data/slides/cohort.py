@@ -41,13 +41,8 @@ def tile_cohort(
     labels = {slide: row["label"] for slide, row in rows.items()}
 
     opened = for_each(rows, lambda row: _open(row, tiling), each)
-    lesions = choose_lesions(
-        {slide: own for slide, (_, own) in opened.items()},
-        labels,
-        tiling.outlines,
-        notes,
-        how.shares_outlines,
-    )
+    outlines = {slide: own for slide, (_, own) in opened.items()}
+    lesions = choose_lesions(outlines, labels, tiling.outlines, notes, how.shares_outlines)
     background = class_outside(labels, lesions) if any(paths) else None
     if not background:
         notes.append("There are no outlines, so only aggregators that learn from slide labels can run.")
@@ -59,19 +54,19 @@ def tile_cohort(
         notes.append(f"Left out {count(len(blank), 'slide')} with no tissue: {some(blank)}.")
     if overruled := [slide for slide, (grid, _) in opened.items() if _is_overruled(grid)]:
         notes.append(f"The mpp column overrules the scale that the file states for {some(overruled, 3)}.")
-    parts = each(
-        lambda slide: _patches(rows[slide], slides[slide], background, tiling),
-        [s for s in slides if s not in blank],
-    )
-    return joined(list(parts)), slides, background
+
+    def patches(name: str) -> pd.DataFrame:
+        slide, label = slides[name], labels[name]
+        own = labels_of(slide.lesion, slide.corners, slide.grid.extent, label, background or "", tiling)
+        return patch_table(rows[name] | {"slide_label": label}, slide, own)
+
+    return joined(list(each(patches, [name for name in slides if name not in blank]))), slides, background
 
 
 def annotation_paths(table: pd.DataFrame, root: Path | None) -> list[str]:
     files = table.get("annotation", pd.Series("", table.index, object))
-    return [
-        given and path
-        for given, path in zip(files, locate(files.mask(files == "", "."), root)[0], strict=True)
-    ]
+    paths, _ = locate(files.mask(files == "", "."), root)
+    return [given and path for given, path in zip(files, paths, strict=True)]
 
 
 def joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
@@ -129,11 +124,6 @@ def _tile(grid: Grid, lesion: Any, tiling: Tiling) -> Tiled:
     tissue = find_tissue(grid, tiling)
     canvas = Canvas.of(tissue.overview)
     return Tiled(grid, canvas, preview(canvas, grid, tissue, lesion), lesion, tissue.cells, tissue.corners)
-
-
-def _patches(row: dict[str, Any], slide: Tiled, background: str | None, tiling: Tiling) -> pd.DataFrame:
-    labels = labels_of(slide.lesion, slide.corners, slide.grid.extent, row["label"], background or "", tiling)
-    return patch_table(row | {"slide_label": row["label"]}, slide, labels)
 
 
 def patch_table(row: dict[str, Any], slide: Tiled, labels: Array | list[str]) -> pd.DataFrame:

@@ -10,10 +10,10 @@ import pandas as pd
 from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError, count
 from histozoo.api.tiling import Tiling
-from histozoo.data.cells import refuse
+from histozoo.data.cells import clean_labels, refuse
 from histozoo.data.images import MAX_PIXELS
 from histozoo.data.slides.cohort import annotation_paths, for_each, joined, patch_table
-from histozoo.data.slides.grid import Grid, lay_grid
+from histozoo.data.slides.grid import lay_grid
 from histozoo.data.slides.pictures import Canvas, Tiled
 from histozoo.data.slides.tissue import read_overview
 
@@ -42,6 +42,7 @@ def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: Reading
 
     fields = for_each({row["id"]: row for row in table.to_dict("records")}, cut, how.each, "fields")
     blocks = joined([own for _, own in fields.values()])
+    blocks["label"] = clean_labels(blocks[["label"]], source, notes)["label"]
     if bare := (blocks["label"] == "").sum():
         notes.append(
             f"{count(bare, 'block')} unmarked, and neither trained on nor scored. "
@@ -64,11 +65,7 @@ def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: Reading, no
     for column in table.columns.intersection(_OF_A_FIELD):
         differs = table[column] != table.groupby("id")[column].transform("first")
         refuse(
-            table,
-            differs,
-            source,
-            column,
-            "differs from an earlier row of that field, which must stay whole.",
+            table, differs, source, column, "differs from an earlier row of that field, which stays whole."
         )
     places, tiling, from_one = _corners(table[["x", "y"]].to_numpy(np.int64), by_cell, how, source, notes)
     table = table.assign(x=places[:, 0], y=places[:, 1])
@@ -92,9 +89,8 @@ def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: Reading, no
 
     fields = for_each(dict(list(table.groupby("id"))), cut, how.each, "fields")
     blocks = joined([own for _, own in fields.values()])
-    if from_one and (table.groupby("id")[["x", "y"]].max() < blocks.groupby("slide")[["x", "y"]].max()).all(
-        axis=None
-    ):
+    has_room = table.groupby("id")[["x", "y"]].max() < blocks.groupby("slide")[["x", "y"]].max()
+    if from_one and has_room.all(axis=None):
         raise InputError(f"{source}: {_UNSURE}")  # they would fit one block further on as well
     if bare := (blocks["label"] == "").sum():
         notes.append(f"Blocks with no label, which are predicted but not trained on or scored: {bare:,}.")
@@ -136,7 +132,7 @@ def _corners(
 
 def cut_field(path: str, tiling: Tiling, origin: Array) -> Tiled:
     """Whole blocks only: what is left over at the right and the bottom is not used."""
-    grid: Grid = lay_grid(path, tiling)
+    grid = lay_grid(path, tiling)
     if np.prod(size := grid.slide.size) > MAX_PIXELS:
         raise InputError(
             f"over the limit of {MAX_PIXELS:,} pixels for a field. A whole slide needs a label of its own"

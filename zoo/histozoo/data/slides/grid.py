@@ -46,9 +46,8 @@ class Grid:
         """The x of each column and the y of each row. The last ones may hang over the edge."""
         bounds, scale = self.slide.bounds, self.extent[0] / self.read_px[0]
         starts = np.floor(np.divide(bounds[:2], scale)) * scale
-        counts = (
-            np.ceil((np.add(bounds[:2], bounds[2:]) - starts - self.extent).clip(0) / self.step - 1e-9) + 1
-        )
+        room = (np.add(bounds[:2], bounds[2:]) - starts - self.extent).clip(0)
+        counts = np.ceil(room / self.step - 1e-9) + 1
         if counts.prod() > MAX_PATCHES:
             raise InputError(f"over the limit of {MAX_PATCHES:,} patches. Check its scale and the stride")
         xs, ys = (np.rint(starts[at] + self.step[at] * np.arange(counts[at])).astype(int) for at in (0, 1))
@@ -87,24 +86,16 @@ def lay_grid(path: str, tiling: Tiling, known_mpp: float | None = None) -> Grid:
     level, factors = 0, np.ones(2)
     if tiling.mpp != "native":
         if not own:
-            stated = (
-                f"its stated scale of {slide.stated_mpp[0]:.3g} µm/px is no slide's"
-                if slide.stated_mpp
-                else ""
-            )
-            raise InputError(
-                f"{stated or 'it does not state its scale'}. "
-                "Give its µm/px as --slide-mpp, or in an mpp column"
-            )
+            stated = slide.stated_mpp and f"its stated scale of {slide.stated_mpp[0]:.3g} µm/px is no slide's"
+            why = stated or "it does not state its scale"
+            raise InputError(f"{why}. Give its µm/px as --slide-mpp, or in an mpp column")
         wanted = tiling.mpp / np.array(own)  # level-0 pixels to one of a patch
         if wanted.min() * _MOST_ENLARGEMENT < 1 - _TOLERANCE:
             raise InputError(
                 f"at {max(own):.3g} µm/px, it is too coarse for --mpp {tiling.mpp:g}. Raise --mpp"
             )
         scales = [plane.downsample for plane in slide.planes]
-        level = max(
-            at for at, scale in enumerate(scales) if not at or scale <= wanted.min() / (1 - _TOLERANCE)
-        )
+        level = sum(bool(scale <= wanted.min() / (1 - _TOLERANCE)) for scale in scales[1:])
         factors = wanted / scales[level]
         factors = np.where(abs(factors - factors.round()) <= _TOLERANCE * factors, factors.round(), factors)
     plane, shrink = slide.planes[level], max(1, int(factors[0]))

@@ -1,5 +1,6 @@
 """Telling slides from patches, without the slide libraries."""
 
+import unicodedata
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -8,23 +9,15 @@ import PIL.Image
 from histozoo.data.images import MAX_PIXELS, SUFFIXES
 
 SLIDES = (
-    ".svs",
-    ".mrxs",
-    ".ndpi",
-    ".scn",
-    ".bif",
-    ".vms",
-    ".vmu",
-    ".svslide",
-    ".czi",
-    ".dcm",
-    ".btf",
-    ".tf8",
+    *(".svs", ".mrxs", ".ndpi", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs", ".dcm"),
+    *(".btf", ".tf8"),  # BigTIFF
 )
 OUTLINES = (".xml", ".geojson", ".json", ".geojson.gz", ".geojson.zip")
 MASKS = (".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg")
 _TILE_WIDTH_TAG = 322
 _LARGEST_PATCH_PX = 1024
+Bounds = tuple[int, int, int, int]
+"""The left, top, width and height of what was scanned."""
 
 
 class Kind(IntEnum):
@@ -36,6 +29,11 @@ class Kind(IntEnum):
     TILED = 3
     SLIDE = 4
     """A scanner's format, or a TIFF too large for a patch."""
+
+
+def folded(name: str) -> str:
+    """For comparing names. macOS writes an accent apart from its letter."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def kind_of(path: str) -> Kind:

@@ -1,6 +1,5 @@
 """Folders of slides as a table: class folders, and the layouts of CAMELYON16 and AMC."""
 
-import csv
 import os
 import re
 import zipfile
@@ -10,7 +9,7 @@ from pathlib import Path
 from histozoo.api.errors import InputError, count, some
 from histozoo.data.columns import split_of
 from histozoo.data.images import SUFFIXES
-from histozoo.data.slides.kinds import MASKS, OUTLINES, SLIDES, Kind, are_slides, kind_of
+from histozoo.data.slides.kinds import MASKS, OUTLINES, SLIDES, Kind, are_slides, folded, kind_of
 from histozoo.data.walk import Parts
 
 _FOR_OUTLINES = re.compile(r"(.*[ _-])?(masks?|annotations?|outlines?|xmls?|geojsons?)", re.IGNORECASE)
@@ -23,10 +22,8 @@ _CAMELYON = re.compile(r"(normal|tumor|test)_\d+", re.IGNORECASE)
 def find_slides(root: Path, files: Sequence[Parts], least: Kind, notes: list[str]) -> list[Parts]:
     """Empty if the folder holds patches."""
     mirax = {(*parts[:-1], parts[-1][:-5]) for parts in files if parts[-1].lower().endswith(".mrxs")}
-    aside = {
-        folders for folders in {parts[:-1] for parts in files} if any(map(_FOR_OTHERS.fullmatch, folders))
-    }
-    aside |= mirax
+    folders = {parts[:-1] for parts in files}
+    aside = mirax | {each for each in folders if any(map(_FOR_OTHERS.fullmatch, each))}
     paths = {
         parts: os.path.join(root, *parts)
         for parts in files
@@ -92,7 +89,7 @@ def _is_outline(parts: Parts) -> bool:
 
 
 def _stem(name: str) -> str:
-    stem = _TAIL.sub("", Path(name.removesuffix(".gz").removesuffix(".zip")).stem).casefold()
+    stem = _TAIL.sub("", Path(folded(name).removesuffix(".gz").removesuffix(".zip")).stem)
     return Path(stem).stem if stem.endswith((*SLIDES, *SUFFIXES, ".ome")) else stem  # as in a.svs.geojson
 
 
@@ -151,9 +148,8 @@ def _reference(root: Path, files: Sequence[Parts]) -> dict[str, str]:
     """The labels of CAMELYON16's test slides: a name and a class a line, with or without a header."""
     tables = (root.joinpath(*parts) for parts in files if parts[-1].lower() == "reference.csv")
     lines = (line for table in tables for line in table.read_text("utf-8-sig", "replace").splitlines())
-    return {
-        _stem(cells[0].strip()): cells[1].strip().lower() for cells in csv.reader(lines) if len(cells) > 1
-    }
+    rows = (re.split(r"[,;\t]", line.replace('"', "")) for line in lines)
+    return {_stem(cells[0]): folded(cells[1]) for cells in rows if len(cells) > 1}
 
 
 def _one_a_series(root: Path, slides: list[Parts]) -> list[Parts]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError, some
 from histozoo.api.tiling import Tiling
 from histozoo.data.background import is_background
+from histozoo.data.slides.kinds import folded
 from histozoo.data.slides.outlines import Outline
 
 # `_0`, `_1` and `_2` are CAMELYON16's groups.
@@ -18,7 +20,9 @@ _LESION = re.compile(
     r"_[01]|tumou?rs?|(micro|macro)?metasta.*|itc|cancer|carcinoma|lesion|malignant|positive"
 )
 _HOLE = re.compile(r"_2|exclu.*|holes?|ignore\*?")
-_OTHER = re.compile(r"stroma|necrosis|immune cells|fat|adipose|other|tissue|region\*?|roi|art[ei]facts?")
+_TISSUE = re.compile(r"stroma|necrosis|immune cells|fat|adipose|art[ei]facts?")
+_VAGUE = ("other", "tissue", "region", "region*", "roi")
+_NUMBERED = re.compile(r"(?<=[a-z])[ _#-]*\d+$")
 
 
 def choose_lesions(
@@ -32,41 +36,49 @@ def choose_lesions(
 
     If they are `shared` with another cohort, some may be meant for that one.
     """
-    chosen = {name.casefold() for name in wanted}
-    classes = {label.casefold() for label in labels.values()}
+    chosen, classes = set(map(folded, wanted)), set(map(folded, labels.values()))
 
-    def role(name: str) -> str:
-        name = name.strip().casefold()
-        if name in chosen or (not name and "unnamed" in chosen):
-            return "lesion"
-        if _HOLE.fullmatch(name) or (is_background(name) and not name.isdigit()):
+    def meaning(name: str) -> str:
+        """Whatever the user chose. A number after a word only counts the outlines."""
+        word = _NUMBERED.sub("", folded(name))
+        if _HOLE.fullmatch(word) or (is_background(word) and not word.isdigit()):
             return "hole"
-        if chosen or _OTHER.fullmatch(name):
+        if _TISSUE.fullmatch(word) or folded(name) in _VAGUE:
             return "other"
-        is_class = name in classes and not name.isdigit()
-        return "lesion" if not name or is_class or _LESION.fullmatch(name) else "unknown"
+        is_class = folded(name) in classes and not word.isdigit()
+        return "lesion" if not word or is_class or _LESION.fullmatch(word) else "unknown"
+
+    @cache
+    def role(name: str) -> str:
+        if (folded(name) or "unnamed") in chosen:
+            return "lesion"
+        return "other" if chosen and meaning(name) != "hole" else meaning(name)
 
     def name_of(outline: Outline) -> str:
-        """A title counts only if it is a word that means something here."""
+        """A title counts if it means something here, or if one of its words speaks against a lesion."""
         title = outline.title.strip()
-        is_word = title and (role(title) in ("hole", "lesion") or _OTHER.fullmatch(title.casefold()))
+        words = [] if outline.name else folded(title).split()
+        is_word = title and (role(title) == "lesion" or meaning(title) in ("hole", "other"))
+        is_word = is_word or any(meaning(word) == "hole" or _TISSUE.fullmatch(word) for word in words)
         return title if is_word and (outline.is_layer or not outline.name) else outline.name
 
     where = {name_of(each): slide for slide, own in reversed([*outlines.items()]) for each in own}
     roles = {name: role(name) for name in sorted(where)}
     listed = some((name or "unnamed" for name in roles), 12)
-    present = {(name or "unnamed").casefold() for name in roles}
-    if (absent := [name for name in wanted if name.casefold() not in present]) and shared:
+    present = {folded(name) or "unnamed" for name in roles}
+    if (absent := [name for name in wanted if folded(name) not in present]) and shared:
         return choose_lesions(outlines, labels, [name for name in wanted if name not in absent], notes)
     if absent:
         raise InputError(f"--outlines {some(absent)}: no outline has that name. They are named: {listed}.")
     unknown = [name for name in roles if roles[name] == "unknown"]
-    for own in outlines.values() if not chosen else ():  # beside a named lesion, it may be a box around all
+    for slide, own in (
+        outlines.items() if not chosen else ()
+    ):  # beside a named lesion, it may be a box around all
         names = {name_of(each) for each in own}
         if "" in names and any(roles[name] == "lesion" for name in names - {""}):
-            unknown, where[""] = ["", *unknown], next(slide for slide in outlines if outlines[slide] is own)
+            unknown, where[""] = ["", *unknown], slide
             break
-    if unknown and (len({name.casefold() for name in unknown}) > 1 or "lesion" in roles.values()):
+    if unknown and (len(set(map(folded, unknown))) > 1 or "lesion" in roles.values()):
         raise InputError(
             f"It is unclear whether {unknown[0] or 'unnamed'!r}, in the outlines of "
             f"{where[unknown[0]]}, marks a lesion. List the names that do, as --outlines a,b. "

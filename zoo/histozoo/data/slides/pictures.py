@@ -76,9 +76,8 @@ def preview(canvas: Canvas, grid: Grid, tissue: Tissue, lesion: Any = None) -> b
 
 def heat_map(canvas: Canvas, grid: Grid, corners: Array, values: Array, lesion: Any) -> PIL.Image.Image:
     """Overlapping patches are averaged. Where there is no patch, the slide shows as it is."""
-    return _outlined(
-        tinted(np.asarray(canvas.open()), _spread(canvas, grid, corners, values)), canvas, lesion
-    )
+    image = tinted(np.asarray(canvas.open()), _spread(canvas, grid, corners, values))
+    return _outlined(image, canvas, lesion)
 
 
 def class_map(
@@ -112,11 +111,8 @@ def overlaid(canvas: Canvas, grid: Grid, corners: Array, colours: PIL.Image.Imag
     ends = np.array([corners.min(axis=0) + aside, corners.max(axis=0) + grid.extent - aside])
     first, last = np.rint(canvas.place(ends)).astype(int)
     size = tuple((last - first).clip(1).tolist())
-    image.paste(
-        colours.resize(size, PIL.Image.Resampling.NEAREST),
-        tuple(first.tolist()),
-        PIL.Image.new("L", size, 120),
-    )
+    layer = colours.resize(size, PIL.Image.Resampling.NEAREST)
+    image.paste(layer, tuple(first.tolist()), PIL.Image.new("L", size, 120))
     return image
 
 
@@ -138,16 +134,10 @@ def sheet(
         zoom = cell_px / max(picture.size)
         size = max(1, round(picture.width * zoom)), max(1, round(picture.height * zoom))
         is_map = key and zoom > 1  # a pixel a block
-        page.paste(
-            picture.resize(size, PIL.Image.Resampling["NEAREST" if is_map else "BILINEAR"]),
-            (left, top + _CAPTION_PX),
-        )
-        pen.text(
-            (left, top),
-            "\n".join(line[-cell_px * 44 // 300 :] for line in caption.splitlines()[-2:]),
-            "black",
-            font,
-        )
+        resample = PIL.Image.Resampling["NEAREST" if is_map else "BILINEAR"]
+        page.paste(picture.resize(size, resample), (left, top + _CAPTION_PX))
+        lines = [line[-cell_px * 44 // 300 :] for line in caption.splitlines()[-2:]]
+        pen.text((left, top), "\n".join(lines), "black", font)
     left = 8
     for name, colour in (key or {}).items():
         pen.rectangle((left, down + 16, left + 12, down + 28), colour)

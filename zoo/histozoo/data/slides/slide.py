@@ -18,9 +18,10 @@ from histozoo.api.contracts import Image
 from histozoo.api.errors import InputError, describe
 from histozoo.data.images import MAX_PIXELS, read_image
 from histozoo.data.slides import tiff
+from histozoo.data.slides.kinds import Bounds
 from histozoo.data.slides.planes import WHITE, Colour, Damaged, Plane, flat_plane
 
-MAX_HANDLES = 64
+MAX_HANDLES, MAX_SIDE_PX = 64, 2_000_000
 _SHARED_CACHE_BYTES = 64 << 20
 _BLOCK_PX = 256
 # Formats whose tiles are their pixels as they stand, with no overlaps or offsets to apply.
@@ -32,8 +33,7 @@ _COARSEST_BY_TAG = 12  # µm/px. Past this, a resolution tag is a printer's dots
 @dataclass(frozen=True)
 class Slide:
     size: tuple[int, int]
-    bounds: tuple[int, int, int, int]
-    """The left, top, width and height of what was scanned."""
+    bounds: Bounds
     planes: Sequence[Plane]
     stated_mpp: tuple[float, float] | None
     coarsest_mpp: float
@@ -41,6 +41,10 @@ class Slide:
     background: Colour = WHITE
     read_region: Callable[[int, int, int, tuple[int, int]], Image] | None = None
     """OpenSlide's own, from a level-0 corner, a level and a size. It can start between a level's pixels."""
+
+    def __post_init__(self) -> None:
+        if max(self.size) > MAX_SIDE_PX:
+            raise InputError(f"a side of {max(self.size):,} px is over the limit of {MAX_SIDE_PX:,}")
 
     @property
     def mpp(self) -> tuple[float, float] | None:
@@ -60,11 +64,7 @@ def stamp(path: str) -> tuple[int, ...]:
     return tuple(n for each in stats for n in (each.st_size, each.st_ino, each.st_mtime_ns, each.st_ctime_ns))
 
 
-@cached(
-    LRUCache(MAX_HANDLES),
-    key=lambda path, stamp: (path, stamp, os.getpid()),
-    condition=threading.Condition(),
-)
+@cached(LRUCache(MAX_HANDLES), key=lambda *given: (*given, os.getpid()), condition=threading.Condition())
 def open_slide(path: str, stamp: tuple[int, ...]) -> Slide:
     """Its errors leave it to the caller to name the file."""
     try:
@@ -138,9 +138,8 @@ def _with_openslide(path: str, key: Any, vendor: str) -> Slide:
             planes.append(own.plane((key, level), scale))
             continue
         across, down = (int(about.get(f"openslide.level[{level}].tile-{n}", 0)) for n in ("width", "height"))
-        block_px = (
-            (across, down) if min(across, down) >= 64 and across * down <= 2048**2 else (_BLOCK_PX,) * 2
-        )
+        is_handy = min(across, down) >= 64 and across * down <= 2048**2
+        block_px = (across, down) if is_handy else (_BLOCK_PX, _BLOCK_PX)
         planes.append(Plane((key, level), scale, block_px, partial(block, level, scale, block_px)))
     whole = zip(("x", "y", "width", "height"), (0, 0, *size), strict=True)
     left, top, width, height = (int(about.get(f"openslide.bounds-{name}", value)) for name, value in whole)
@@ -157,9 +156,7 @@ def _without_openslide(path: str, key: Any) -> Slide:
         size = levels[0].size
         if tiff.needs_tifffile(path) or levels[0].page.is_tiled or size[0] * size[1] > MAX_PIXELS:
             tiff.check_brightfield(levels[0])
-            planes = [
-                level.plane((key, at), _downsample(size, level.size)) for at, level in enumerate(levels)
-            ]
+            planes = [each.plane((key, at), _downsample(size, each.size)) for at, each in enumerate(levels)]
             return Slide(size, (0, 0, *size), planes, stated, _COARSEST_BY_TAG)
     else:
         stated = _mpp_by_dpi(path)

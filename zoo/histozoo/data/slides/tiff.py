@@ -8,6 +8,7 @@ import logging
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from xml.etree import ElementTree
 
@@ -23,22 +24,12 @@ from histozoo.data.slides.planes import Plane
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # our errors say what matters of its warnings
 _JPEG, _GREY, _RGB, _PALETTE, _YCBCR = 7, 1, 2, 3, 6
-_LOSSLESS = (1, 5, 8, 32946, 50000)  # none, LZW, two numbers for deflate, and Zstandard
+_PLAIN_CODECS = (1, 5, _JPEG, 8, 32946, 50000)  # none, LZW, JPEG, two numbers for deflate, and Zstandard
 # Aperio stores RGB in JPEG tiles that do not say so. This marker does.
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _ASIDE = re.compile("label|macro|thumbnail|overview", re.IGNORECASE)
-_MICRONS = {
-    "nm": 1e-3,
-    "µm": 1,
-    "μm": 1,
-    "um": 1,
-    "micron": 1,
-    "microns": 1,
-    "\\u00B5m": 1,
-    "mm": 1e3,
-    "cm": 1e4,
-    "m": 1e6,
-}
+_MICRONS = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_MICRONS |= dict.fromkeys(("µm", "μm", "um", "micron", "microns", "\\u00B5m"), 1)
 _MICRONS_BY_TAG = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}
 
 
@@ -51,7 +42,7 @@ class TiffLevel:
     def __post_init__(self) -> None:
         if self.block_px[0] * self.block_px[1] > MAX_PIXELS:
             raise InputError(f"one strip of over {MAX_PIXELS:,} pixels. Save it as a tiled TIFF")
-        _ = self.page.decode  # built on first use, from the file, which is closed by then
+        _ = self.page.decode, self.palette  # built on first use, from the file, which is closed by then
 
     @property
     def page(self) -> Any:
@@ -66,20 +57,24 @@ class TiffLevel:
         page = self.page
         return (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
 
-    @property
-    def is_colour_jpeg(self) -> bool:
-        page = self.page
-        is_colour = page.photometric in (_RGB, _YCBCR) and page.shaped[-1] == 3 and page.bitspersample == 8
-        return is_colour and page.compression == _JPEG
+    @cached_property
+    def palette(self) -> Array | None:
+        """(indices, 3). It should have 16 bits, but some programs write 8."""
+        if self.page.photometric != _PALETTE:
+            return None
+        colours = self.page.colormap.T
+        return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
 
     @property
-    def is_lossless_rgb(self) -> bool:
+    def is_rgb(self) -> bool:
+        """In 8 bits, with a pixel's three channels side by side."""
         page = self.page
-        return (page.photometric, page.shaped[-1], page.bitspersample) == (
-            _RGB,
-            3,
-            8,
-        ) and page.compression in _LOSSLESS
+        is_colour = page.photometric == _RGB or (page.photometric, page.compression) == (_YCBCR, _JPEG)
+        return is_colour and page.shaped[-1] == 3 and page.bitspersample == 8
+
+    @property
+    def is_colour_jpeg(self) -> bool:
+        return self.is_rgb and self.page.compression == _JPEG
 
     def values(self, column: int, row: int, shrink: int = 1) -> Array | None:
         """One block as stored: (height, width, channels). Only JPEG tiles can shrink."""
@@ -92,6 +87,8 @@ class TiffLevel:
         if any(part is None for part in parts):
             return None
         block = np.concatenate(parts, axis=2) if parts[1:] else parts[0]
+        if self.page.photometric == _RGB and self.page.extrasamples == (0,):  # padding, and no alpha
+            block = block[..., :3]
         return block[: -((row * down - height) // shrink), : -((column * across - width) // shrink)]
 
     def plane(self, key: Hashable, downsample: float) -> Plane:
@@ -101,8 +98,8 @@ class TiffLevel:
     def _pixels(self, column: int, row: int) -> Image | None:
         if (block := self.values(column, row)) is None:
             return None
-        if self.page.photometric == _PALETTE:
-            block = self.page.colormap.T[block[..., 0]]
+        if self.palette is not None:
+            block = self.palette[block[..., 0]]
         if block.dtype == np.uint16:
             block = (block >> 8).astype(np.uint8)
         if block.shape[2] == 3:
@@ -142,17 +139,8 @@ def read_levels(path: str) -> tuple[list[TiffLevel], tuple[float, float] | None]
         if any(page is None or page.parent is not file for page in series.pages):
             raise InputError("its pixels lie in other files. Save it as one file")
         levels = [TiffLevel(path, list(level.pages)) for level in series.levels]
-        if not file.is_ome:
-            return levels, _mpp_by_tag(levels[0].page, (file.imagej_metadata or {}).get("unit"))
-        about = ElementTree.fromstring(file.ome_metadata or "").findall("{*}Image/{*}Pixels")[at]
-    if "PhysicalSizeX" not in about.attrib:
-        return levels, _mpp_by_tag(levels[0].page)
-    x, y = (
-        float(about.get(f"PhysicalSize{axis}", about.attrib["PhysicalSizeX"]))
-        * _MICRONS.get(about.get(f"PhysicalSize{axis}Unit", "µm"), 0)
-        for axis in "XY"
-    )
-    return levels, (x, y)
+        by_ome = _mpp_by_ome(file.ome_metadata, at) if file.ome_metadata else None
+        return levels, by_ome or _mpp_by_tag(levels[0].page, (file.imagej_metadata or {}).get("unit"))
 
 
 def check_brightfield(level: TiffLevel) -> None:
@@ -167,11 +155,25 @@ def check_brightfield(level: TiffLevel) -> None:
 def plain_levels(path: str) -> dict[tuple[int, int], TiffLevel]:
     """By size: the pages of RGB tiles, in JPEG or a lossless codec."""
     with tifffile.TiffFile(path) as file:
-        levels = [TiffLevel(path, [page]) for page in file.pages if page.keyframe.is_tiled]
-    return {level.size: level for level in reversed(levels) if level.is_colour_jpeg or level.is_lossless_rgb}
+        pages = [page for page in file.pages if page.keyframe.is_tiled]
+        # Where an Aperio scanner dropped a tile, OpenSlide draws the coarser levels anew from the finer.
+        if file.is_svs and not all(all(page.databytecounts) for page in pages):
+            pages = pages[:1]
+        levels = [TiffLevel(path, [page]) for page in reversed(pages)]
+    return {level.size: level for level in levels if level.is_rgb and level.page.compression in _PLAIN_CODECS}
 
 
-def _mpp_by_tag(page: Any, unit: str | None = None) -> tuple[float, float] | None:
+def _mpp_by_ome(xml: str, image: int) -> tuple[float, float] | None:
+    about = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[image].attrib
+    sides = [
+        float(about[name]) * _MICRONS.get(about.get(f"{name}Unit", "µm"), 0)
+        for name in ("PhysicalSizeX", "PhysicalSizeY")
+        if name in about
+    ]
+    return (sides[0], sides[-1]) if sides else None
+
+
+def _mpp_by_tag(page: Any, unit: str | None) -> tuple[float, float] | None:
     microns = _MICRONS.get(unit or "") or _MICRONS_BY_TAG.get(page.resolutionunit)
     if not microns or "XResolution" not in page.tags or not all(page.resolution):
         return None
@@ -179,7 +181,8 @@ def _mpp_by_tag(page: Any, unit: str | None = None) -> tuple[float, float] | Non
 
 
 def needs_tifffile(path: str) -> bool:
-    """OpenSlide opens some of these, but misses their scale, their pyramid, or all channels but one."""
+    """OpenSlide opens some of these, but misses their scale, their pyramid, or all pages but one."""
     with tifffile.TiffFile(path) as file:
-        page = file.pages.first
-        return bool(file.is_ome or page.subifds or page.bitspersample != 8 or page.samplesperpixel == 4)
+        page, *others = file.pages[:2]
+        is_odd = page.bitspersample != 8 or page.samplesperpixel == 4
+        return bool(file.is_ome or page.subifds or is_odd or any(each.shape == page.shape for each in others))

@@ -19,6 +19,7 @@ _MOST_PIXELS = 12_000_000
 _WINDOW_PX = 2048
 _DAMAGED = (255, 0, 255)  # it counts as tissue, so that its patches are tried, and reported if they fail
 _LEAST_TISSUE = 0.2  # of a patch
+_LAST_BROWN = 32  # of 255 hues: 45°
 _LEAST_TINT, _LEAST_SHADE = 7, 45  # levels by which tissue differs from glass, in colour or in darkness
 
 
@@ -45,23 +46,20 @@ def find_tissue(grid: Grid, tiling: Tiling, each: Callable[..., Any] = map) -> T
     """`each` is a `map`, such as a thread pool's."""
     (xs, ys), overview = grid.axes(), read_overview(grid, each)
     image = overview.image
-    scanned = ~_all(image == grid.slide.background)
+    scanned = _ends(image != grid.slide.background)[1]
     if scanned.any() and not (scanned & (_ends(image)[1] > 24)).any():
         raise InputError("all of it is black. If it has 10 or 12 bits a channel, save it with 8")
     ink = _is_ink(image) if tiling.tissue == "auto" else np.zeros(image.shape[:2], bool)
-    mask = {"auto": _unlike_glass, "otsu": _above_otsu, "all": lambda _, __: ~ink}[tiling.tissue](
-        image, scanned
-    )
-    mask = mask & ~ink
+    rule = {"auto": _unlike_glass, "otsu": _above_otsu}.get(tiling.tissue)
+    mask = rule(image, scanned) & ~ink if rule else ~ink
 
     sums = np.pad(mask, ((1, 0), (1, 0))).cumsum(0, dtype=np.int32).cumsum(1, dtype=np.int32)
     spans = []
     for axis, starts in enumerate((xs, ys)):
         limit, starts = mask.shape[1 - axis], (starts - overview.corner[axis]) / overview.scale
         first = np.rint(starts).astype(int).clip(0, limit - 1)
-        spans.append(
-            (first, np.rint(starts + grid.extent[axis] / overview.scale).astype(int).clip(first + 1, limit))
-        )
+        last = np.rint(starts + grid.extent[axis] / overview.scale).astype(int)
+        spans.append((first, last.clip(first + 1, limit)))
     (left, right), (top, bottom) = spans
     rows = sums[bottom] - sums[top]
     whole = np.prod(np.minimum(np.maximum(np.divide(grid.extent, overview.scale), 1), mask.shape[::-1]))
@@ -93,10 +91,6 @@ def read_overview(grid: Grid, each: Callable[..., Any] = map) -> Overview:
 
     list(each(fill, product(range(0, image.shape[0], window), range(0, image.shape[1], window))))
     return Overview(image, (x * plane.downsample, y * plane.downsample), scale)
-
-
-def _all(flags: Array) -> Array:
-    return flags[..., 0] & flags[..., 1] & flags[..., 2]
 
 
 def _ends(channels: Array) -> tuple[Array, Array]:
@@ -138,13 +132,13 @@ def _above_otsu(image: Image, scanned: Array) -> Array:
     coloured = scanned & (saturation > 0)  # grey has no hue
     above = saturation > max(otsu(saturation[scanned]), _LEAST_TINT)
     # Where glass has no hue of its own, a threshold on hue would part eosin from haematoxylin.
-    return scanned & above & (hue > min(otsu(hue[coloured]), 150))
+    # Hue is a circle: past eosin's red it starts again at 0, with blood and the brown of DAB.
+    return scanned & above & ((hue > min(otsu(hue[coloured]), 150)) | (hue < _LAST_BROWN))
 
 
 def otsu(values: Array) -> int:
     """The level, and all below it, whose parting from the rest has the most variance between the two."""
     counts = np.bincount(values, minlength=256).astype(float)
     below, mass = counts.cumsum(), (counts * np.arange(256)).cumsum()
-    return int(
-        np.argmax((mass * below[-1] - mass[-1] * below) ** 2 / np.maximum(below * (below[-1] - below), 1))
-    )
+    between = (mass * below[-1] - mass[-1] * below) ** 2 / np.maximum(below * (below[-1] - below), 1)
+    return int(between.argmax())
