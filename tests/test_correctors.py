@@ -258,10 +258,19 @@ def test_each_question_is_asked_once_and_names_are_bound_not_pasted(tmp_path, mo
             r"mine.ttl cannot be read as Turtle.*line \d+",
         ),
         ("# The human", '<?xml version="1.0"?>', "mine.ttl is XML. Save it in Turtle"),
+        ("# Organs", ":a :b " + "[ :b " * 5000, "mine.ttl cannot be read as Turtle"),
+        (
+            "# Organs",
+            ":LargeVein hz:partOf :c0 . "
+            + "".join(f":c{at} rdfs:subClassOf :c{at + 1} . " for at in range(2000)),
+            "mine.ttl: its classes or parts lie hundreds deep",
+        ),
+        ("# Organs", "#" * 10_000_001, "at most 10 MB"),
         (":Epicardium hz:hasPresenceOf", ":Epicardium hz:hasPresence", "hasPresence> is none of"),
         ('"LC", "connective"', '"LC", "ea"', "'EA' stands for both"),
         ("hz:Organ", ":Organ", "none of the classes EA, LV, MA, HE, LC, LR is part of one organ"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_a_faulty_ontology_is_refused_with_the_cause(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
@@ -273,6 +282,16 @@ def test_a_misspelt_organ_and_a_field_left_alone_are_noted(tmp_path):
     assert after("EEMM", rule) == "EEMM"
     assert "LV is part of LargeVien, which is in no organ" in rule.notes_[0]
     assert rule.details_ == {"left_alone": ["f"]}
+
+
+def test_old_line_ends_and_accents_written_apart_change_nothing(tmp_path):
+    text = TURTLE.replace('"LV", "vein"', '"ve\u0301na"').replace("\n", "\r")
+    (tmp_path / "mine.ttl").write_bytes(text.encode())
+    before = field("EEEEV", names=NAMES | {"V": "V\u00e9na"})
+    assert "V\u00e9na" not in corrected(before, OrganRule(tmp_path / "mine.ttl")).predicted
+    (tmp_path / "mine.ttl").write_bytes(text.encode("utf-16"))
+    with pytest.raises(InputError, match=r"mine\.ttl: it is not in UTF-8"):
+        OrganRule(tmp_path / "mine.ttl")
 
 
 def test_an_import_is_named_and_not_followed(tmp_path):

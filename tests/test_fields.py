@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from PIL import Image
 
 import histozoo
@@ -13,6 +14,7 @@ from histozoo import InputError, Tiling
 from histozoo.data.loading import Reading, load_samples
 from histozoo.data.slides.kinds import Kind
 from histozoo.data.slides.marking import Marking
+from slide_helpers import asap, square
 
 CLASSES = np.array([list("aabb"), list("abbb"), list("ccca")])
 SHADES = 20 * np.arange(12, dtype=np.uint8).reshape(3, 4)
@@ -161,7 +163,7 @@ def test_a_mask_in_the_suites_colours_needs_no_legend(root, blocks):
     assert found(read(data, colours={"a": "orange", "b": "white", "c": "green"}, patch_px=32)) == EXPECTED
 
 
-@pytest.mark.parametrize("suffix", ["gif", "png"])
+@pytest.mark.parametrize("suffix", ["gif", "png", "tif", "bmp"])
 def test_a_palette_that_saving_renumbered_is_read_as_it_shows(root, blocks, suffix):
     grey, coloured = Image.fromarray(enlarged(VALUES)), Image.fromarray(RGB[enlarged(VALUES)])
     grey.putpalette(np.uint8([0, 5, 1, 3]).repeat(3).tobytes())
@@ -169,6 +171,63 @@ def test_a_palette_that_saving_renumbered_is_read_as_it_shows(root, blocks, suff
     assert found(read(data, ["5=a", "1=b", "3=c"], patch_px=32)) == EXPECTED
     data = masked(root, coloured.quantize(3), f"coloured.{suffix}")
     assert found(read(data, colours={"a": "orange", "b": "white", "c": "green"}, patch_px=32)) == EXPECTED
+
+
+@pytest.mark.parametrize("scale", [1, 256], ids=["8 bits", "16 bits"])
+def test_a_palette_tiff_is_read_as_it_shows(root, blocks, scale):
+    data = masked(root, VALUES, "masks/f.tif")
+    palette = np.pad(RGB, ((0, 252), (0, 0))).T.astype(np.uint16) * scale
+    tifffile.imwrite(root / "masks/f.tif", enlarged(VALUES), colormap=palette, tile=(32, 32), byteorder=">")
+    assert found(read(data, BY_COLOUR, patch_px=32)) == EXPECTED
+
+
+def test_a_mask_is_turned_upright_as_its_field_is(root, blocks):
+    data, exif = masked(root, VALUES), Image.Exif()
+    exif[274] = 3  # upside down
+    Image.fromarray(enlarged(VALUES)[::-1, ::-1]).save(root / "masks/f.png", exif=exif)
+    assert found(read(data, ["1=a", "2=b", "3=c"], patch_px=32)) == EXPECTED
+
+
+def test_values_of_one_class_count_together(root, blocks):
+    mask = enlarged(VALUES)
+    mask[:10, :32], mask[10:22, :32], mask[22:32, :32] = 1, 2, 4
+    assert found(read(masked(root, mask), ["1=a", "2=b", "3=c", "4=a"], patch_px=32)) == EXPECTED
+
+
+@pytest.mark.parametrize("resample", ["BILINEAR", "BICUBIC", "LANCZOS"])
+def test_blending_makes_no_lining_where_none_was_drawn(root, blocks, resample):
+    y, x = np.indices((105, 140))
+    mask = Image.fromarray(np.where(x + y < 120, 1, 6).astype(np.uint8))
+    classes = ["1=a", "6=b", "3=EP"]
+    sharp = masked(root, mask.resize((280, 210), Image.Resampling.NEAREST))
+    assert set(read(sharp, classes, thin=["EP"], patch_px=32).table["label"]) == {"a", "b"}
+    blended = masked(root, mask.resize((35, 26), Image.Resampling[resample]))
+    with pytest.raises(InputError, match=r"f.png: its levels were blended.*EP \(3\).*nearest neighbour"):
+        read(blended, classes, thin=["EP"], patch_px=32)
+
+
+def test_a_lining_whose_level_lies_between_its_neighbours_is_no_blend(root, blocks):
+    mask = np.tile(np.repeat(np.uint8([1, 2, 3]), [70, 2, 68]), (105, 1))
+    samples = read(masked(root, mask), ["1=a", "2=EP", "3=b"], thin=["EP"], patch_px=32)
+    assert samples.table["label"].tolist() == ["a", "a", "EP", "b"] * 3
+
+
+def outlined(root, *outlines):
+    asap(root / "f.xml", *((name, square(32 * at, 0, 32 * at + 32, 96)) for at, name in enumerate(outlines)))
+    return write_table(root, pd.DataFrame({"path": ["fields/f.png"], "annotation": ["f.xml"]}))
+
+
+def test_accents_make_no_second_class_and_a_starred_name_is_none(root, blocks):
+    data = outlined(root, "lumi\u00e8re", "lumie\u0300re", "Region*", "wall")
+    assert read(data, patch_px=32).table["label"].tolist()[:4] == ["lumière", "lumière", "", "wall"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("Wall", "differ only in letter case"), ("None", "has no class")]
+)
+def test_an_outline_of_unclear_class_is_refused(root, blocks, name, message):
+    with pytest.raises(InputError, match=message):
+        read(outlined(root, "wall", "lumen", name), patch_px=32)
 
 
 def test_indices_are_refused_where_palettes_differ(root, blocks):

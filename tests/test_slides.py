@@ -125,6 +125,16 @@ def test_a_level_is_chosen_with_a_tolerance_and_is_right_in_the_far_corner(root,
     assert abs(grid.read(3840, 2816)[3:, 3:].astype(int) - GLASS).max() < 25
 
 
+def test_a_level_a_little_coarser_than_wanted_serves_and_is_right_in_the_far_corner(root):
+    pixels = painted((4037, 2051), (3525, 1539, 4037, 2051, PURPLE), noise=0)
+    grid = lay_grid(
+        write_tiff(root / "s.tif", pixels, 0.25, [(63, 32)], None, 256), Tiling(mpp=16, patch_px=8)
+    )
+    assert grid.level == 1 and grid.extent[0] / 8 == pytest.approx(64.083, abs=0.01)
+    assert abs(grid.read(3525, 1539)[1:-1, 1:-1].astype(int) - PURPLE).max() < 3
+    assert abs(grid.read(3012, 1539)[1:-1, 1:-1].astype(int) - GLASS).max() < 3
+
+
 def save_ome(path, **layout):
     about = {
         "PhysicalSizeX": 500,
@@ -153,6 +163,18 @@ WRITERS = {
     "flat.tif": lambda path: tifffile.imwrite(path, PICTURE, rowsperstrip=7),
     "profiled.png": lambda path: Image.fromarray(PICTURE).save(
         path, icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes()
+    ),
+    "profiled.tif": lambda path: tifffile.imwrite(
+        path,
+        PICTURE,
+        tile=(64, 64),
+        iccprofile=ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes(),
+    ),
+    "padded.tif": lambda path: tifffile.imwrite(
+        path, np.dstack([PICTURE, 0 * PICTURE[..., 0]]), tile=(64, 64), photometric="rgb", extrasamples=[0]
+    ),
+    "big-endian.tif": lambda path: tifffile.imwrite(
+        path, PICTURE.astype(np.uint16) * 256 + 1, tile=(64, 64), byteorder=">"
     ),
     "imagej.tif": lambda path: tifffile.imwrite(
         path, PICTURE, imagej=True, resolution=(2, 2), metadata={"unit": "micron"}
@@ -189,6 +211,14 @@ def test_flat_images_and_ome_tiffs_give_the_same_pixels(root, name):
     [
         ("s.mrxs", lambda path: Image.fromarray(PICTURE).save(path, "JPEG"), "folder s/ beside it"),
         ("two.ome.tif", lambda path: two_scenes(path), "several images"),
+        ("z.tif", lambda path: tifffile.imwrite(path, np.stack([PICTURE] * 2), tile=(64, 64)), "stack"),
+        (
+            "wide.tif",
+            lambda path: tifffile.imwrite(
+                path, iter([b""] * 1954), shape=(16, 2_000_001), dtype="u1", tile=(16, 1024)
+            ),
+            "2,000,001 px is over the limit of 2,000,000",
+        ),
         ("s.svs", lambda path: path.write_bytes(b"not a slide"), "known format"),
         (
             "z.ome.tif",
@@ -206,6 +236,30 @@ def test_what_is_no_brightfield_slide_is_refused_with_its_cause(root, name, writ
     write(root / name)
     with pytest.raises(InputError, match=message):
         lay_grid(str(root / name), Tiling(slide_mpp=0.5))
+
+
+def test_more_patches_than_the_limit_are_refused_before_any_is_read(root):
+    tiles = iter([b""] * 40**2)
+    tifffile.imwrite(root / "s.tif", tiles, shape=(40_960, 40_960), dtype="u1", tile=(1024, 1024))
+    with pytest.raises(InputError, match="limit of 20,000,000 patches"):
+        corners(root / "s.tif", mpp="native", stride_px=8)
+
+
+def test_a_tile_that_an_aperio_scanner_dropped_is_drawn_from_the_finer_level(root):
+    pixels = painted((256, 256), (0, 0, 256, 256, PINK), noise=0)
+    about = {"tile": (64, 64), "metadata": None, "description": "Aperio Image Library|MPP = 0,5"}
+    with tifffile.TiffWriter(root / "s.svs") as file:
+        file.write(pixels, **about)
+        file.write(iter([pixels[:64, :64]] * 3 + [None]), shape=(128, 128, 3), dtype="u1", **about)
+    grid = lay_grid(str(root / "s.svs"), Tiling(mpp=1, patch_px=32))
+    assert grid.level == 1 and (grid.read(160, 160) == PINK).all()
+
+
+def test_gaps_in_a_plain_tiff_are_no_tissue_and_do_not_move_its_corner(root):
+    tiles = iter([b""] * 3 + [bytes(PINK) * 64**2])
+    tifffile.imwrite(root / "s.tif", tiles, shape=(128, 128, 3), dtype="u1", tile=(64, 64))
+    assert lay_grid(str(root / "s.tif"), Tiling(mpp="native")).slide.bounds == (0, 0, 128, 128)
+    assert corners(root / "s.tif", mpp="native") == cells(64, 64, 128, 128)
 
 
 def test_what_was_not_scanned_is_white_and_no_tissue(root):
@@ -273,7 +327,7 @@ def test_a_large_slide_of_one_level_is_never_read_whole(root, monkeypatch):
     assert max(map(max, sizes)) <= 2048
 
 
-@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods()[:2])
+@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())))
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_grid_goes_to_another_process_without_its_handle(root, method):
     grid = lay_grid(write_tiff(root / "s.tif", PICTURE), Tiling(**SMALL))
@@ -313,6 +367,14 @@ def test_a_blank_slide_has_no_tissue_and_a_node_is_found(root, tissue):
         root / "s.tif", painted((256, 256), (32, 32, 128, 128, PINK), (128, 32, 224, 128, PURPLE))
     )
     assert corners(path, tissue=tissue) == cells(32, 32, 224, 128)
+
+
+@pytest.mark.parametrize("tissue", ["auto", "otsu"])
+def test_the_brown_of_dab_is_tissue_as_its_counterstain_is(root, tissue):
+    boxes = (32, 32, 128, 128, (160, 110, 70)), (128, 32, 224, 128, (90, 100, 180))
+    assert corners(write_tiff(root / "s.tif", painted((256, 256), *boxes)), tissue=tissue) == cells(
+        32, 32, 224, 128
+    )
 
 
 def test_a_slide_that_is_all_tissue_is_read_whole(root):

@@ -74,33 +74,21 @@ class OrganRule(_Asking):
         self._tissues = [self.known.label(terms[name]) if name in terms else name for name in classes]
         # Both are (organs, classes): which classes speak for an organ, and which cannot be in its field.
         self._speaks = np.array([[own == [organ] for own in homes] for organ in organs])
-        self._barred = np.array(
-            [
-                [
-                    bool(own) and not any(self.known.holds(host, each, self.inferred) for each in own)
-                    for own in homes
-                ]
-                for host in organs
-            ]
-        )
+        self._barred = np.array([[self._bars(host, own) for own in homes] for host in organs])
         self._fallback = None
         if self.fallback is not None:
             wanted = self.known.term(self.fallback)
-            named = [
-                at for at, name in enumerate(classes) if self.fallback == name or terms.get(name, 0) == wanted
-            ]
+            named = [name for name in classes if self.fallback == name or terms.get(name, 0) == wanted]
             if not named:
                 raise histozoo.InputError(f"The fallback {self.fallback!r} is none of {_listed(classes)}.")
-            self._fallback = named[0]
+            self._fallback = classes.index(named[0])
 
     def correct(self, field: histozoo.Predictions) -> histozoo.Predictions:
         codes, chances = field.codes, field.probabilities
         if not self._speaks[:, codes].any():
             return field
         if (organ := self._organ(codes, chances)) is None:
-            self.details_ = {
-                "left_alone": [*self.details_.get("left_alone", []), field.table["slide"].iloc[0]]
-            }
+            self.details_ = {"left_alone": [*self.details_.get("left_alone", []), *field.table["slide"][:1]]}
             self.notes_.append(
                 "ontology-organ left some fields alone that seem to show two organs. See the row's page."
             )
@@ -118,6 +106,9 @@ class OrganRule(_Asking):
         reasons[wrong] = np.array(why, dtype=object)[codes[wrong]]
         kept /= kept.sum(axis=1, keepdims=True)
         return replace(field, probabilities=kept, predicted=predicted, reasons=reasons)
+
+    def _bars(self, host: Any, homes: list[Any]) -> bool:
+        return bool(homes) and not any(self.known.holds(host, each, self.inferred) for each in homes)
 
     def _organ(self, codes: Array, chances: Array) -> int | None:
         """None if the vote is tied both ways, or if there may well be two."""
@@ -177,10 +168,8 @@ class LiningRule(_Asking):
                 continue
             for pair in np.unique(changed, return_index=True)[1].tolist():
                 at, (name, why) = changed[pair], self._linings[classes[codes[tissue[pair]]]]
-                predicted[at], reasons[at] = (
-                    name,
-                    f"it borders a light region of {sizes[light[pair]]} blocks, and {why}",
-                )
+                predicted[at] = name
+                reasons[at] = f"it borders a light region of {sizes[light[pair]]} blocks, and {why}"
                 # The lining takes over the probability of the class that it replaces.
                 taken, chances[at, codes[at]] = chances[at, codes[at]], 0
                 chances[at, classes.index(name)] += taken

@@ -1,5 +1,6 @@
 """Questions to a Turtle file, in SPARQL. Each distinct one is asked once. No anatomy is known here."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from rdflib.plugins.sparql import prepareQuery
 
 import histozoo
 
+logging.getLogger("rdflib").addHandler(logging.NullHandler())  # it prints tracebacks for odd literals
 Term = URIRef
 HZ = Namespace("urn:histozoo:anatomy:")
 MAX_BYTES = 10_000_000
@@ -57,8 +59,11 @@ class Ontology:
 
     def _ask(self, question: str, **bound: Term) -> Any:
         """A truth value, or sorted rows."""
-        answer = self._graph.query(_prepared(question), initBindings=bound)
-        return answer.askAnswer if answer.type == "ASK" else sorted(map(tuple, answer))  # type: ignore[arg-type]
+        try:
+            answer: Any = self._graph.query(_prepared(question), initBindings=bound)
+            return answer.askAnswer if answer.type == "ASK" else sorted(map(tuple, answer))
+        except RecursionError:
+            raise histozoo.InputError(f"{self.name}: its classes or parts lie hundreds deep.") from None
 
     @property
     def imports(self) -> list[str]:

@@ -23,6 +23,8 @@ from histozoo.data.slides.tissue import find_tissue
 if TYPE_CHECKING:
     from histozoo.data.loading import Reading
 
+CONTEXT = ("split", "fold", "group", "site")
+"""The columns that a slide or a field hands on to its patches, beside its label."""
 _LEAST_INSIDE = 0.8  # of the outlines' area
 
 
@@ -128,19 +130,8 @@ def _tile(grid: Grid, lesion: Any, tiling: Tiling) -> Tiled:
 
 def patch_table(row: dict[str, Any], slide: Tiled, labels: Array | list[str]) -> pd.DataFrame:
     """`row` is about the slide."""
-    known: dict[str, Any] = {
-        name: row[name] for name in ("slide_label", "path", "split", "fold", "group", "site") if name in row
-    }
-    return pd.DataFrame(
-        {
-            "id": [f"{row['id']}@{x},{y}" for x, y in slide.corners.tolist()],
-            "label": labels,
-            "slide": row["id"],
-            **known,
-            "x": slide.corners[:, 0],
-            "y": slide.corners[:, 1],
-            "column": slide.cells[:, 0],
-            "row": slide.cells[:, 1],
-            "mpp": slide.grid.mpp,
-        }
-    )
+    known = {name: row[name] for name in ("slide_label", "path", *CONTEXT) if name in row}
+    (x, y), (column, line) = slide.corners.T, slide.cells.T
+    ids = [f"{row['id']}@{left},{top}" for left, top in slide.corners.tolist()]
+    place = {"x": x, "y": y, "column": column, "row": line, "mpp": slide.grid.mpp}
+    return pd.DataFrame({"id": ids, "label": labels, "slide": row["id"], **known, **place})

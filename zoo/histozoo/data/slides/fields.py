@@ -12,7 +12,7 @@ from histozoo.api.errors import InputError, count
 from histozoo.api.tiling import Tiling
 from histozoo.data.cells import clean_labels, refuse
 from histozoo.data.images import MAX_PIXELS
-from histozoo.data.slides.cohort import annotation_paths, for_each, joined, patch_table
+from histozoo.data.slides.cohort import CONTEXT, annotation_paths, for_each, joined, patch_table
 from histozoo.data.slides.grid import lay_grid
 from histozoo.data.slides.pictures import Canvas, Tiled
 from histozoo.data.slides.tissue import read_overview
@@ -20,7 +20,6 @@ from histozoo.data.slides.tissue import read_overview
 if TYPE_CHECKING:
     from histozoo.data.loading import Reading
 
-_OF_A_FIELD = ("split", "fold", "group", "site", "slide_label")
 _LEAST_PX = 8
 _UNSURE = "its columns and rows could count from 0 or 1. Give x and y in pixels."
 Cut = tuple[pd.DataFrame, dict[str, Tiled], Tiling]
@@ -36,9 +35,8 @@ def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: Reading
 
     def cut(row: dict[str, Any]) -> tuple[Tiled, pd.DataFrame]:
         field = cut_field(row["path"], tiling, np.zeros(2, int))
-        return field, patch_table(
-            row, field, how.marking.labels(row["annotation"], field.grid, field.cells, field.corners)
-        )
+        labels = how.marking.labels(row["annotation"], field.grid, field.cells, field.corners)
+        return field, patch_table(row, field, labels)
 
     fields = for_each({row["id"]: row for row in table.to_dict("records")}, cut, how.each, "fields")
     blocks = joined([own for _, own in fields.values()])
@@ -62,7 +60,7 @@ def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: Reading, no
         is_whole = (table[column] >= 0) & (table[column] % 1 == 0)
         refuse(table.assign(position=""), ~is_whole, source, "position", "must be whole numbers, 0 or more.")
     refuse(table, table.duplicated(["id", "x", "y"]), source, "id", "has this position twice. Keep one row.")
-    for column in table.columns.intersection(_OF_A_FIELD):
+    for column in table.columns.intersection([*CONTEXT, "slide_label"]):
         differs = table[column] != table.groupby("id")[column].transform("first")
         refuse(
             table, differs, source, column, "differs from an earlier row of that field, which stays whole."
@@ -80,9 +78,8 @@ def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: Reading, no
                 f"be {tiling.patch_px} px (--patch-px), with x across and y down"
             )
         if ((listed - field.corners[0]) % tiling.stride).any():  # they lie on no grid
-            field = replace(
-                field, corners=(corners := np.unique(listed, axis=0)), cells=corners // tiling.stride
-            )
+            corners = np.unique(listed, axis=0)
+            field = replace(field, corners=corners, cells=corners // tiling.stride)
         labels = dict(zip(map(tuple, listed.tolist()), own["label"], strict=True))
         row: Any = own.iloc[0].to_dict()
         return field, patch_table(row, field, [labels.get(tuple(at), "") for at in field.corners.tolist()])

@@ -4,6 +4,7 @@ import os
 import re
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from histozoo.api.errors import InputError, count, some
@@ -42,10 +43,8 @@ def find_slides(root: Path, files: Sequence[Parts], least: Kind, notes: list[str
         if kind >= Kind.TILED
         or (kind >= min(least, Kind.LARGE) and (*parts[:-1], _stem(parts[-1])) not in named)
     ]
-    if rest := sorted(kinds.keys() - set(slides)):
-        notes.append(
-            f"Passed over {count(len(rest), 'picture')} beside the slides: {some(map('/'.join, rest), 3)}."
-        )
+    if rest := ["/".join(parts) for parts in sorted(kinds.keys() - set(slides))]:
+        notes.append(f"Passed over {count(len(rest), 'picture')} beside the slides: {some(rest, 3)}.")
     return _one_a_series(root, slides)
 
 
@@ -75,12 +74,9 @@ def list_slides(
     if not {row["split"] for row in rows if row["label"] or is_marked} - {"train", ""}:
         rows = [row | {"split": ""} for row in rows]
     used = {row["annotation"] for row in rows}
-    if spare := [
-        own[0] for own in outlines.values() if _is_outline(own[0]) and not used & set(map("/".join, own))
-    ]:
-        notes.append(
-            f"{count(len(spare), 'annotation file')} without a slide: {some(map('/'.join, spare), 3)}."
-        )
+    unused = (own[0] for own in outlines.values() if used.isdisjoint(map("/".join, own)))
+    if spare := ["/".join(parts) for parts in unused if _is_outline(parts)]:
+        notes.append(f"{count(len(spare), 'annotation file')} without a slide: {some(spare, 3)}.")
     return rows
 
 
@@ -95,11 +91,8 @@ def _stem(name: str) -> str:
 
 def _telling(parts: Parts) -> list[str]:
     """The folders that name a class or a split."""
-    return [
-        name
-        for name in parts[:-1]
-        if not (_FOR_SLIDES.fullmatch(name) or _FOR_OUTLINES.fullmatch(Path(name).stem))
-    ]
+    folders = [name for name in parts[:-1] if not _FOR_SLIDES.fullmatch(name)]
+    return [name for name in folders if not _FOR_OUTLINES.fullmatch(Path(name).stem)]
 
 
 def _outline_files(root: Path, files: Sequence[Parts], slides: set[Parts]) -> dict[str, list[Parts]]:
@@ -128,11 +121,8 @@ def _is_geojson(path: Path) -> bool:
 
 def _best_match(slide: Parts, candidates: Sequence[Parts], root: Path) -> Parts:
     """Of one name, in the slide's own class and split folders. Drawn outlines go before a mask of them."""
-    own = [
-        parts
-        for parts in candidates
-        if set(_telling(parts)) <= set(slide) or _CAMELYON.fullmatch(_stem(slide[-1]))
-    ]
+    is_camelyon = _CAMELYON.fullmatch(_stem(slide[-1]))
+    own = [parts for parts in candidates if is_camelyon or set(_telling(parts)) <= set(slide)]
 
     def fit(parts: Parts) -> tuple[int, bool, bool]:
         is_packed = any(name.endswith(".zip") for name in parts)
@@ -154,16 +144,14 @@ def _reference(root: Path, files: Sequence[Parts]) -> dict[str, str]:
 
 def _one_a_series(root: Path, slides: list[Parts]) -> list[Parts]:
     """A DICOM slide is a file for each level, and any of them opens the whole."""
-    import openslide
+    from openslide import OpenSlide, OpenSlideError
 
     found: dict[object, Parts] = {}
     for parts in slides:
         key: object = parts
         if parts[-1].lower().endswith(".dcm"):
-            try:
-                with openslide.OpenSlide(root.joinpath(*parts)) as slide:
-                    key = parts[:-1], slide.properties["dicom.SeriesInstanceUID"]
-            except openslide.OpenSlideError, KeyError:
-                pass  # it is reported when it is read
+            # A fault is reported when the slide is read.
+            with suppress(OpenSlideError, KeyError), OpenSlide(root.joinpath(*parts)) as own:
+                key = parts[:-1], own.properties["dicom.SeriesInstanceUID"]
         found.setdefault(key, parts)
     return list(found.values())

@@ -71,11 +71,9 @@ def choose_lesions(
     if absent:
         raise InputError(f"--outlines {some(absent)}: no outline has that name. They are named: {listed}.")
     unknown = [name for name in roles if roles[name] == "unknown"]
-    for slide, own in (
-        outlines.items() if not chosen else ()
-    ):  # beside a named lesion, it may be a box around all
+    for slide, own in outlines.items():  # beside a named lesion, an unnamed outline may be a box around all
         names = {name_of(each) for each in own}
-        if "" in names and any(roles[name] == "lesion" for name in names - {""}):
+        if not chosen and "" in names and any(roles[name] == "lesion" for name in names - {""}):
             unknown, where[""] = ["", *unknown], slide
             break
     if unknown and (len(set(map(folded, unknown))) > 1 or "lesion" in roles.values()):

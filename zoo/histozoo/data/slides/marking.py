@@ -27,7 +27,6 @@ class Marking:
     """The suite's own classes, by their colours."""
     thin: Collection[str] = ()
     """Classes that are never trained on, such as a lining. They take every block that they run through."""
-
     _palette: dict[int, int] = field(default_factory=dict)
     """The colour of each index, in the masks so far."""
 
@@ -48,10 +47,7 @@ class Marking:
         """What covers most of each block."""
         is_mask = path.lower().endswith(MASKS)
         values, shares = (self._of_mask if is_mask else _of_outlines)(path, grid, cells, corners)
-        names = [
-            self.given.get(_key(own), self.usual.get(own, "" if is_mask and own == "0" else own))
-            for own in values
-        ]
+        names = [self._class_of(own, "" if is_mask and own == "0" else own) for own in values]
         classes = list(dict.fromkeys(names))
         sums = np.equal.outer(classes, names).astype(np.float32) @ shares  # several values may be one class
         best, used = sums.argmax(axis=0), shares.argmax(axis=0)
@@ -64,6 +60,9 @@ class Marking:
                 f"For no label, add {unnamed[0]}= to it"
             )
         return np.array(classes, dtype=object)[best]
+
+    def _class_of(self, value: str, otherwise: str) -> str:
+        return self.given.get(_key(value), self.usual.get(value, otherwise))
 
     def _pixels(self, mask: Mask) -> Array:
         """A palette's indices count only where the user names those, since saving may renumber them."""
@@ -105,7 +104,7 @@ class Marking:
                 raise InputError("it is too speckled to be a mask. Is it a picture of the field?")
             values = np.unique(np.concatenate([own for own, _ in found]))
             for value in values.tolist():
-                name = self.given.get(grey := masks.name_of(value), self.usual.get(grey, grey))
+                name = self._class_of(grey := masks.name_of(value), grey)
                 if name.casefold() in self.thin and grey[0] != "#" and masks.is_blended(pixels, value):
                     raise InputError(
                         f"its levels were blended, as in resizing, which puts {name} ({grey}) along the "

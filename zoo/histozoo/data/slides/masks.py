@@ -59,14 +59,19 @@ def naming(path: str) -> Iterator[None]:
     """Whatever goes wrong with a file of outlines or a mask becomes an error that names it."""
     try:
         yield
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file.") from None
-    except KeyError as error:
-        raise InputError(f"{path}: cannot be read as outlines, since {error} is missing.") from None
-    except InputError as error:
-        raise InputError(f"{path}: {str(error).removeprefix(f'{path}: ')}.") from None
     except Exception as error:  # parsers and shapely have types of their own
-        raise InputError(f"{path}: cannot be read as outlines ({describe(error)}).") from None
+        match error:
+            case InputError():
+                why = str(error)
+            case FileNotFoundError():
+                why = "no such file"
+            case PIL.Image.DecompressionBombError():
+                why = f"over the limit of {MAX_PIXELS:,} pixels. Shrink it, or save it as a tiled TIFF"
+            case KeyError():
+                why = f"cannot be read as outlines, since {error} is missing"
+            case _:
+                why = f"cannot be read as outlines ({describe(error)})"
+        raise InputError(f"{path}: {why}.") from None
 
 
 def open_mask(path: str) -> Mask:
@@ -110,9 +115,7 @@ def name_of(value: float) -> str:
 def _from_pillow(path: str) -> Mask:
     with PIL.Image.open(path, formats=("PNG", "JPEG", "BMP", "GIF")) as file:
         if file.width * file.height > MAX_PIXELS:
-            raise InputError(
-                f"over the limit of {MAX_PIXELS:,} pixels. Shrink it, or save it as a tiled TIFF"
-            )
+            raise PIL.Image.DecompressionBombError  # as Pillow does a little further on
         ImageOps.exif_transpose(file, in_place=True)
         if file.mode == "P":
             swatch = file.resize((256, 1))
@@ -157,13 +160,11 @@ def _sharpened(values: Array) -> Array:
     channels = [values >> shift & 255 for shift in (0, 8, 16)] if values.dtype == np.uint32 else [values]
     if channels[1:]:
         channels = [np.where(values < _COLOURED, channels[0], each).astype(np.uint8) for each in channels]
-    light, coarse = np.maximum.reduce(channels), values[::2, ::2]
-    top, middle, noise = light.max(), coarse[1:-1, 1:-1], 8 * (values.dtype.kind != "f")
-    around = (coarse[:-2, 1:-1], coarse[2:, 1:-1], coarse[1:-1, :-2], coarse[1:-1, 2:])
-    is_flat = np.logical_and.reduce(
-        [light[::2, ::2][1:-1, 1:-1] > top / 10, *(middle == each for each in around)]
-    )
-    flat = [each[::2, ::2][1:-1, 1:-1][is_flat] for each in channels]
+    light, noise = np.maximum.reduce(channels), 8 * (values.dtype.kind != "f")
+    top, inner = light.max(), np.s_[2:-2:2, 2:-2:2]
+    around = (values[:-4:2, 2:-2:2], values[4::2, 2:-2:2], values[2:-2:2, :-4:2], values[2:-2:2, 4::2])
+    is_flat = np.all([light[inner] > top / 10, *(values[inner] == each for each in around)], axis=0)
+    flat = [each[inner][is_flat] for each in channels]
     if is_flat.any() and max(np.ptp(np.percentile(each, [1, 99])) for each in flat) > max(top / 4, noise):
         raise InputError(
             f"it has several classes, and blurred edges or over {_MOST_VALUES} values. "

@@ -60,13 +60,9 @@ def read_outlines(path: str, size: tuple[int, int], bounds: Bounds, tiles: bool 
 def to_qupath(area: Any, name: str, bounds: Bounds, colour: tuple[int, ...] = ()) -> dict[str, Any]:
     """GeoJSON that QuPath opens in the right place."""
     parts = shapely.get_parts(affinity.translate(area, -bounds[0], -bounds[1]))
-    about = {
-        "objectType": "annotation",
-        "classification": {"name": name} | ({"color": colour} if colour else {}),
-    }
-    features = [
-        {"type": "Feature", "geometry": part.__geo_interface__, "properties": about} for part in parts
-    ]
+    own = {"name": name} | ({"color": colour} if colour else {})
+    feature = {"type": "Feature", "properties": {"objectType": "annotation", "classification": own}}
+    features = [feature | {"geometry": part.__geo_interface__} for part in parts]
     return {"type": "FeatureCollection", "features": features}
 
 
@@ -99,7 +95,7 @@ def _limit(found: int, most: int, what: str) -> None:
 
 def _polygon(*rings: Any) -> Any:
     """A shell and its holes. A hand that crosses its own line still means the area within."""
-    shell, *holes = (np.array(ring, float, ndmin=2)[:, :2] for ring in rings)
+    shell, *holes = (np.array([point[:2] for point in ring], float) for ring in rings)
     if not all(np.isfinite(ring).all() for ring in (shell, *holes)):
         raise InputError("a coordinate is not a number")
     area = shapely.Polygon(shell if len(shell) > 2 else None, [ring for ring in holes if len(ring) > 2])
@@ -140,9 +136,8 @@ def _from_asap(root: Element) -> Iterator[Outline]:
             vertices = sorted(each.iter("Coordinate"), key=lambda vertex: int(vertex.get("Order", 0)))
             # Until the user names them, ASAP fills in a group and a name.
             group = re.sub(r"(?i)^none$", "", each.get("PartOfGroup", ""))
-            yield Outline(
-                _drawn(vertices, shape), group, re.sub(r"^Annotation \d+$", "", each.get("Name", ""))
-            )
+            title = re.sub(r"^Annotation \d+$", "", each.get("Name", ""))
+            yield Outline(_drawn(vertices, shape), group, title)
 
 
 def _from_imagescope(root: Element) -> Iterator[Outline]:
@@ -201,7 +196,13 @@ def _features(tree: Any, tiles: bool, depth: int = 0) -> Iterator[tuple[Any, Any
 
 def _polygons(geometry: Any) -> list[Any]:
     """The rings of each. shapely's own reader stops at the slivers that a slip of the hand leaves."""
-    kind = geometry["type"].lower()
-    if kind == "geometrycollection":
-        return [rings for each in geometry["geometries"] for rings in _polygons(each)]
-    return {"polygon": [geometry["coordinates"]], "multipolygon": geometry["coordinates"]}.get(kind, [])
+    match geometry["type"].lower():
+        case "geometrycollection":
+            return [rings for each in geometry["geometries"] for rings in _polygons(each)]
+        case "polygon":
+            return [geometry["coordinates"]]
+        case "multipolygon":
+            return geometry["coordinates"]
+        case "point" | "multipoint" | "linestring" | "multilinestring":
+            return []
+    raise InputError(f"GeoJSON has no shape {geometry['type']!r}")

@@ -74,9 +74,8 @@ def read_overview(grid: Grid, each: Callable[..., Any] = map) -> Overview:
     wanted = min(min(grid.extent) / _PIXELS_A_PATCH, max(width, height) / 256)
     wanted = max(wanted, (width * height / _MOST_PIXELS) ** 0.5, 1)
     plane = [plane for plane in slide.planes if plane.downsample <= 1.8 * wanted][-1]
-    plane = plane.shrunk(
-        max(by for by in (1, 2, 4, 8) if plane.divides(by) and by <= max(1, wanted / plane.downsample))
-    )
+    factors = [by for by in (2, 4, 8) if plane.divides(by) and by <= wanted / plane.downsample]
+    plane = plane.shrunk(max(factors, default=1))
     shrink = max(1, round(wanted / plane.downsample))
     scale, window = plane.downsample * shrink, max(1, _WINDOW_PX // shrink)
     x, y = int(left // plane.downsample), int(top // plane.downsample)
