@@ -16,6 +16,7 @@ from skimage.filters import threshold_otsu
 
 from helpers import SHARED, needs_real_data, noisy
 from histozoo import InputError, Tiling
+from histozoo.data.images import read_image
 from histozoo.data.slides import slide as slides
 from histozoo.data.slides import tiff
 from histozoo.data.slides.grid import Grid, lay_grid
@@ -200,6 +201,8 @@ def test_flat_images_and_ome_tiffs_give_the_same_pixels(root, name):
     assert np.array_equal(grid.read(50, 110), PICTURE[110:142, 50:82])
     assert np.array_equal(grid.read(190, 190)[:10, :10], PICTURE[190:, 190:])
     assert (grid.read(190, 190)[10:] == 255).all()
+    if "profiled" in name:  # as a patch too
+        assert np.array_equal(read_image(str(root / name)), PICTURE)
     if "ome" in name:
         assert np.array_equal(
             lay_grid(str(root / name), Tiling(mpp=1, patch_px=32)).read(0, 0), PICTURE[:64:2, :64:2]

@@ -119,7 +119,7 @@ class Marking:
 def _commonest(block: Array) -> tuple[Array, Array]:
     """Values and their shares. Smoothed edges leave many others, each on a few pixels."""
     values, counts = np.unique(block, return_counts=True)
-    is_kept = counts >= min(_LEAST_THIN * block.size, counts.max())
+    is_kept = counts >= min(_LEAST_THIN * block.size, int(counts.max()))
     return values[is_kept], counts[is_kept] / block.size
 
 

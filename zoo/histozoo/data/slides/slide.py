@@ -141,14 +141,13 @@ def _with_openslide(path: str, key: Any, vendor: str) -> Slide:
         is_handy = min(across, down) >= 64 and across * down <= 2048**2
         block_px = (across, down) if is_handy else (_BLOCK_PX, _BLOCK_PX)
         planes.append(Plane((key, level), scale, block_px, partial(block, level, scale, block_px)))
-    x, y = (float(about.get(f"openslide.mpp-{axis}", 0)) for axis in "xy")
-    stated, bounds, coarsest = (x, y) if x and y else None, (0, 0, *size), _COARSEST_BY_TAG
     # A plain TIFF with gaps has had bounds only since OpenSlide 4.0.1, so outlines do not count from them.
-    if vendor != "generic-tiff":
-        whole = zip(("x", "y", "width", "height"), bounds, strict=True)
-        left, top, width, height = (int(about.get(f"openslide.bounds-{name}", own)) for name, own in whole)
-        bounds, coarsest = (left, top, width, height), 100
-    return Slide(size, bounds, planes, stated, coarsest, handle.background, handle.read)
+    scanned, coarsest = ({}, _COARSEST_BY_TAG) if vendor == "generic-tiff" else (about, 100)
+    whole = zip(("x", "y", "width", "height"), (0, 0, *size), strict=True)
+    left, top, width, height = (int(scanned.get(f"openslide.bounds-{name}", own)) for name, own in whole)
+    x, y = (float(about.get(f"openslide.mpp-{axis}", 0)) for axis in "xy")
+    stated = (x, y) if x and y else None
+    return Slide(size, (left, top, width, height), planes, stated, coarsest, handle.background, handle.read)
 
 
 def _without_openslide(path: str, key: Any) -> Slide:
