@@ -1,16 +1,16 @@
 """Folders of slides as a table: class folders, and the layouts of CAMELYON16 and AMC."""
 
-import csv
 import os
 import re
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from histozoo.api.errors import InputError, count, some
 from histozoo.data.columns import split_of
 from histozoo.data.images import SUFFIXES
-from histozoo.data.slides.kinds import MASKS, OUTLINES, SLIDES, Kind, are_slides, kind_of
+from histozoo.data.slides.kinds import MASKS, OUTLINES, SLIDES, Kind, are_slides, folded, kind_of
 from histozoo.data.walk import Parts
 
 _FOR_OUTLINES = re.compile(r"(.*[ _-])?(masks?|annotations?|outlines?|xmls?|geojsons?)", re.IGNORECASE)
@@ -23,10 +23,8 @@ _CAMELYON = re.compile(r"(normal|tumor|test)_\d+", re.IGNORECASE)
 def find_slides(root: Path, files: Sequence[Parts], least: Kind, notes: list[str]) -> list[Parts]:
     """Empty if the folder holds patches."""
     mirax = {(*parts[:-1], parts[-1][:-5]) for parts in files if parts[-1].lower().endswith(".mrxs")}
-    aside = {
-        folders for folders in {parts[:-1] for parts in files} if any(map(_FOR_OTHERS.fullmatch, folders))
-    }
-    aside |= mirax
+    folders = {parts[:-1] for parts in files}
+    aside = mirax | {each for each in folders if any(map(_FOR_OTHERS.fullmatch, each))}
     paths = {
         parts: os.path.join(root, *parts)
         for parts in files
@@ -45,10 +43,8 @@ def find_slides(root: Path, files: Sequence[Parts], least: Kind, notes: list[str
         if kind >= Kind.TILED
         or (kind >= min(least, Kind.LARGE) and (*parts[:-1], _stem(parts[-1])) not in named)
     ]
-    if rest := sorted(kinds.keys() - set(slides)):
-        notes.append(
-            f"Passed over {count(len(rest), 'picture')} beside the slides: {some(map('/'.join, rest), 3)}."
-        )
+    if rest := ["/".join(parts) for parts in sorted(kinds.keys() - set(slides))]:
+        notes.append(f"Passed over {count(len(rest), 'picture')} beside the slides: {some(rest, 3)}.")
     return _one_a_series(root, slides)
 
 
@@ -78,12 +74,9 @@ def list_slides(
     if not {row["split"] for row in rows if row["label"] or is_marked} - {"train", ""}:
         rows = [row | {"split": ""} for row in rows]
     used = {row["annotation"] for row in rows}
-    if spare := [
-        own[0] for own in outlines.values() if _is_outline(own[0]) and not used & set(map("/".join, own))
-    ]:
-        notes.append(
-            f"{count(len(spare), 'annotation file')} without a slide: {some(map('/'.join, spare), 3)}."
-        )
+    unused = (own[0] for own in outlines.values() if used.isdisjoint(map("/".join, own)))
+    if spare := ["/".join(parts) for parts in unused if _is_outline(parts)]:
+        notes.append(f"{count(len(spare), 'annotation file')} without a slide: {some(spare, 3)}.")
     return rows
 
 
@@ -92,17 +85,14 @@ def _is_outline(parts: Parts) -> bool:
 
 
 def _stem(name: str) -> str:
-    stem = _TAIL.sub("", Path(name.removesuffix(".gz").removesuffix(".zip")).stem).casefold()
+    stem = _TAIL.sub("", Path(folded(name).removesuffix(".gz").removesuffix(".zip")).stem)
     return Path(stem).stem if stem.endswith((*SLIDES, *SUFFIXES, ".ome")) else stem  # as in a.svs.geojson
 
 
 def _telling(parts: Parts) -> list[str]:
     """The folders that name a class or a split."""
-    return [
-        name
-        for name in parts[:-1]
-        if not (_FOR_SLIDES.fullmatch(name) or _FOR_OUTLINES.fullmatch(Path(name).stem))
-    ]
+    folders = [name for name in parts[:-1] if not _FOR_SLIDES.fullmatch(name)]
+    return [name for name in folders if not _FOR_OUTLINES.fullmatch(Path(name).stem)]
 
 
 def _outline_files(root: Path, files: Sequence[Parts], slides: set[Parts]) -> dict[str, list[Parts]]:
@@ -131,11 +121,8 @@ def _is_geojson(path: Path) -> bool:
 
 def _best_match(slide: Parts, candidates: Sequence[Parts], root: Path) -> Parts:
     """Of one name, in the slide's own class and split folders. Drawn outlines go before a mask of them."""
-    own = [
-        parts
-        for parts in candidates
-        if set(_telling(parts)) <= set(slide) or _CAMELYON.fullmatch(_stem(slide[-1]))
-    ]
+    is_camelyon = _CAMELYON.fullmatch(_stem(slide[-1]))
+    own = [parts for parts in candidates if is_camelyon or set(_telling(parts)) <= set(slide)]
 
     def fit(parts: Parts) -> tuple[int, bool, bool]:
         is_packed = any(name.endswith(".zip") for name in parts)
@@ -151,23 +138,20 @@ def _reference(root: Path, files: Sequence[Parts]) -> dict[str, str]:
     """The labels of CAMELYON16's test slides: a name and a class a line, with or without a header."""
     tables = (root.joinpath(*parts) for parts in files if parts[-1].lower() == "reference.csv")
     lines = (line for table in tables for line in table.read_text("utf-8-sig", "replace").splitlines())
-    return {
-        _stem(cells[0].strip()): cells[1].strip().lower() for cells in csv.reader(lines) if len(cells) > 1
-    }
+    rows = (re.split(r"[,;\t]", line.replace('"', "")) for line in lines)
+    return {_stem(cells[0]): folded(cells[1]) for cells in rows if len(cells) > 1}
 
 
 def _one_a_series(root: Path, slides: list[Parts]) -> list[Parts]:
     """A DICOM slide is a file for each level, and any of them opens the whole."""
-    import openslide
+    from openslide import OpenSlide, OpenSlideError
 
     found: dict[object, Parts] = {}
     for parts in slides:
         key: object = parts
         if parts[-1].lower().endswith(".dcm"):
-            try:
-                with openslide.OpenSlide(root.joinpath(*parts)) as slide:
-                    key = parts[:-1], slide.properties["dicom.SeriesInstanceUID"]
-            except openslide.OpenSlideError, KeyError:
-                pass  # it is reported when it is read
+            # A fault is reported when the slide is read.
+            with suppress(OpenSlideError, KeyError), OpenSlide(root.joinpath(*parts)) as own:
+                key = parts[:-1], own.properties["dicom.SeriesInstanceUID"]
         found.setdefault(key, parts)
     return list(found.values())
