@@ -8,6 +8,7 @@ from histozoo.cli.shared import group_option, mask_classes_option, outlines_opti
 
 @click.command()
 @click.argument("data", metavar="PATH")
+@click.option("-b", "--backbone", metavar="DIR", help="Stored features, in place of the pixels.")
 @group_option
 @tiling_options
 @outlines_option

@@ -61,7 +61,7 @@ def read_recipe(given: Recipe | Mapping[str, Any] | str | os.PathLike[str]) -> R
         text = name if name.lstrip().startswith("{") else Path(name).expanduser().read_text("utf-8-sig")
         tree = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
         return Recipe.from_tree(tree.get("recipe", tree))  # a result.json serves too
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read the recipe {name}: {describe(error)}") from None
 
 
