@@ -6,6 +6,7 @@ import socket
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 import tifffile
@@ -19,7 +20,7 @@ from histozoo.data.slides.grid import lay_grid
 from histozoo.data.slides.kinds import Kind
 from histozoo.data.slides.lesions import choose_lesions
 from histozoo_plugins.correctors.anatomy import OrganRule
-from slide_helpers import LESION, SMALL, asap, node, qupath, square, write_tiff
+from slide_helpers import LESION, SMALL, asap, node, qupath, slide_cohort, square, write_tiff
 
 OUTER, INNER, APART = square(0, 0, 100, 100), square(40, 40, 60, 60), square(150, 150, 200, 200)
 RING = shapely.Polygon(OUTER, [INNER])
@@ -260,3 +261,18 @@ def test_an_ontology_reaches_nothing_outside(root, address):
     rule = OrganRule(written(root / "a.ttl", text))
     rule.prepare((service,))
     assert rule.notes_ == [f"a.ttl imports {address}, which is not read."]
+
+
+def test_a_table_finds_outlines_by_name_in_their_own_folder(root):
+    table, how = (
+        slide_cohort(root, [("train", 4)]),
+        Reading(tiling=Tiling(patch_px=32), slides_from=Kind.TILED),
+    )
+    rows, listed = pd.read_csv(table), load_samples(table, how).table
+    (root / "QuPath annotations").mkdir()
+    for file in root.glob("*.xml"):
+        file.move_into(root / "QuPath annotations")
+    rows.drop(columns="annotation").to_csv(table, index=False)
+    assert load_samples(table, how).table.equals(listed) and (listed["label"] == "tumour").sum() == 2 * 9
+    rows.assign(annotation="").to_csv(table, index=False)
+    assert not load_samples(table, how).table["label"].any()

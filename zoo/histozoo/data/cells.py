@@ -84,11 +84,12 @@ def _categories(cells: pd.Series, source: str, notes: list[str]) -> pd.Series:
 
     spellings: dict[str, set[str]] = {}
     for name in names.values():
-        spellings.setdefault("".join(loosely(name).split()).rstrip("."), set()).add(name)
+        bare = "".join(loosely(name).split()).rstrip(".")
+        spellings.setdefault(re.sub(r"^(\d)\+$", r"\1", bare), set()).add(name)
     for alike in spellings.values():
         if len(alike) > 1:
             both = some(map(repr, sorted(alike)))
-            how = "differ only in letter case, spacing or a full stop"
+            how = "differ only in letter case, spacing or a last mark"
             raise InputError(f"{source}: the {cells.name}s {both} {how}. Use one.")
     return cells.map(lambda text: names.get(text, "")).astype(object)
 

@@ -14,7 +14,7 @@ from histozoo.api.errors import InputError, describe
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".jp2", ".ppm")
 MAX_PIXELS = 80_000_000
-RULE_VERSION = 1  # raise it when a file would decode to other pixels: cached digests depend on it
+RULE_VERSION = 2  # raise it when a file would decode to other pixels: cached digests depend on it
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels for a flat image; save a slide as a tiled TIFF"
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
 

@@ -17,7 +17,7 @@ from histozoo.data.groups import with_groups
 from histozoo.data.positions import by_slide, lists_blocks, with_positions
 from histozoo.data.samples import Samples
 from histozoo.data.slides.kinds import MASKS, OUTLINES, Kind, are_slides
-from histozoo.data.slides.layouts import find_slides, list_slides
+from histozoo.data.slides.layouts import find_slides, list_slides, outlines_by_name
 from histozoo.data.slides.marking import Marking
 from histozoo.data.stacks import NO_FILE, find_faults
 from histozoo.data.tables import read_table
@@ -96,6 +96,11 @@ def samples_of(listed: Listed, how: Reading) -> Samples:
     if is_slides:
         from histozoo.data.slides.cohort import tile_cohort
 
+        if root and "annotation" not in listed.table:
+            found = pd.Series(outlines_by_name(table["path"].tolist(), root), table.index, object)
+            if found.any() and table.loc[found == "", "label"].nunique() <= 1:  # normal slides need none
+                table = table.assign(annotation=found)
+                notes.append(f"Outlines were found by name for {count((found != '').sum(), 'slide')}.")
         patches, tiled, outside = tile_cohort(table, source, root, how, notes)
         samples = Samples(patches, source, slides=tiled, tiling=how.tiling, outside=outside)
     return _checked(samples, notes)

@@ -15,7 +15,7 @@ from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError, some
 from histozoo.api.tiling import Tiling
 from histozoo.data.files import digest, file_digest, printable
-from histozoo.data.images import RULE_VERSION, SUFFIXES, read_image
+from histozoo.data.images import SUFFIXES, read_image
 from histozoo.data.slides.grid import Grid, lay_grid
 from histozoo.data.slides.kinds import Kind, are_slides
 from histozoo.data.slides.layouts import find_slides
@@ -28,6 +28,7 @@ from histozoo.data.walk import list_files
 
 Least = Callable[[Sequence[str]], Kind]
 """From which kind on these files are slides."""
+_RULES = 1  # raising it refuses every file that users have embedded, which a mend for rare files is not worth
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 
 
@@ -110,8 +111,8 @@ class Input:
     def settings(self) -> Any:
         """All, beside its content, that decides which pixels are read."""
         if self.patches is not None:
-            return RULE_VERSION
-        return [RULE_VERSION, vars(replace(self._grid, path="", stamp=())), self.tiling.tissue]
+            return _RULES
+        return [_RULES, vars(replace(self._grid, path="", stamp=())), self.tiling.tissue]
 
     def list_patches(self, each: Callable[..., Any]) -> Listing:
         if self.patches is not None:

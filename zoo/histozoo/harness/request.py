@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -93,8 +94,14 @@ class Request:
         own, (fractions, counts) = self._defaults, self.shares
         fractions = fractions or ([] if counts else list(own.fractions))
         published, draws = dict(zip(own.fractions, own.train_groups, strict=False)), self.settings["draws"]
-        return make_portions(
+        made = make_portions(
             task.samples, task.split, task.seed, fractions, counts, draws or own.draws, published
+        )
+        # With few groups, several of a suite's own fractions come to the same subsets.
+        return (
+            made
+            if any(self.shares)
+            else [next(same) for _, same in groupby(made, lambda each: each.n_groups)]
         )
 
     def read(self, scratch: Path, stored: Path | None = None) -> Samples:

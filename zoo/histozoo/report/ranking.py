@@ -130,7 +130,7 @@ class Ranking:
     @property
     def for_paper(self) -> Table:
         header, cells, numeric, footnotes = self.table
-        dropped = {*PARTS[1:], "precision", "fitting", "row"} - set(self._differing())
+        dropped = set(self.minor_columns) - {"accuracy", "MAE"}
         kept = [title not in dropped for title in header]
         header, *cells = (list(compress(row, kept)) for row in (header, *cells))
         return Table(header, cells, list(compress(numeric, kept)), footnotes)

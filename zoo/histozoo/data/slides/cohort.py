@@ -47,7 +47,10 @@ def tile_cohort(
     lesions = choose_lesions(outlines, labels, tiling.outlines, notes, how.shares_outlines)
     background = class_outside(labels, lesions) if any(paths) else None
     if not background:
-        notes.append("There are no outlines, so only aggregators that learn from slide labels can run.")
+        notes.append(
+            "There are no outlines, so only aggregators that learn from slide labels can run. "
+            "If you have some, name them in an 'annotation' column."
+        )
     slides = for_each(rows, lambda row: _tile(opened[row["id"]][0], lesions.get(row["id"]), tiling), each)
 
     if blank := [slide for slide in slides if not len(slides[slide].cells)]:

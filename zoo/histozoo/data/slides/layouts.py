@@ -3,6 +3,7 @@
 import os
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -78,6 +79,18 @@ def list_slides(
     if spare := ["/".join(parts) for parts in unused if _is_outline(parts)]:
         notes.append(f"{count(len(spare), 'annotation file')} without a slide: {some(spare, 3)}.")
     return rows
+
+
+def outlines_by_name(slides: Sequence[str], root: Path) -> list[str]:
+    """For a table: each slide's one namesake in a folder such as `annotations`, beside it or the slides."""
+    homes = {root.absolute(), *(folder for path in slides for folder in Path(path).parents[:2])}
+    folders = (each for home in homes for each in home.glob("*/") if _FOR_OUTLINES.fullmatch(each.name))
+    files = [
+        file for folder in folders for file in folder.glob("[!.]*") if file.name.lower().endswith(OUTLINES)
+    ]
+    stems, found = [_stem(Path(path).name) for path in slides], {_stem(file.name): file for file in files}
+    uses = Counter([*stems, *(_stem(file.name) for file in files)])
+    return [str(found[stem]) if stem in found and uses[stem] == 2 else "" for stem in stems]
 
 
 def _is_outline(parts: Parts) -> bool:
