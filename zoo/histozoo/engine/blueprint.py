@@ -8,8 +8,8 @@ from typing import Any
 
 from histozoo.api.errors import InputError, WeightsError
 from histozoo.api.records import NETWORK_SETTINGS, TRUST, Backbone
-from histozoo.data.files import digest, file_digest
-from histozoo.engine.weights import find_model
+from histozoo.data.files import digest
+from histozoo.engine.weights import checked_digest, find_model
 
 # Raise it when the engine would compute other features from the same blueprint.
 VERSION = 1
@@ -40,6 +40,8 @@ def check_settings(record: Backbone) -> None:
         raise InputError(f"{record.name}: mean and std take one number or three, as in 0.5/0.5/0.5.")
     if max(record.mean or [0]) > 1:
         raise InputError(f"{record.name}: mean and std are for pixels from 0 to 1. Divide them by 255.")
+    if min(record.std or [1]) <= 0:
+        raise InputError(f"{record.name}: std must be above 0.")
 
 
 def choose_stages(stages: str, count: int) -> list[int]:
@@ -65,7 +67,7 @@ def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprin
                 return draw_up(replace(record, weights=inside[0]), options, code)
             way_out = f" Name one such as {inside[0]}." if inside else ""
             raise WeightsError(f"{record.weights}: no such weights file.{way_out}")
-        weights.append(file_digest(Path(record.weights)))
+        weights.append(checked_digest(path))
     if record.source:
         files = find_model(record, trusted=bool(options.get(TRUST)))
         folder, revision, names, code = files.folder, files.revision, files.names, None

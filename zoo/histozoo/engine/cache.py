@@ -8,8 +8,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import platformdirs
+
+from histozoo.api.errors import InputError
+from histozoo.data.files import is_disk_full
 
 AREAS = ("features", "graphs")
 ABOUT = "about.json"
@@ -36,6 +40,19 @@ def use(area: str, key: str) -> Path:
     return folder
 
 
+def make(folder: Path) -> None:
+    """A folder of the cache that is about to be written to. A cache that is only read may be read-only."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        if is_disk_full(error):
+            raise
+        raise InputError(
+            f"Cannot write to the cache {root()} ({error.strerror}). Set HISTOZOO_CACHE to another folder."
+        ) from None
+
+
 def entries() -> list[Entry]:
     """Most recently used first. Anything that histozoo did not put there is passed over."""
     folders = (folder for area in AREAS for folder in (root() / area).glob("*"))
@@ -56,7 +73,7 @@ def prune(unused_days: float, max_bytes: float = float("inf")) -> list[Entry]:
 
 def _entry(folder: Path) -> Entry:
     name = "unfinished"
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, LookupError, TypeError):
         name = json.loads((folder / ABOUT).read_bytes())["name"]
     size = sum(file.stat().st_size for file in folder.iterdir())
     return Entry(folder, name, size, max(time.time() - folder.stat().st_mtime, 0) / 86400)

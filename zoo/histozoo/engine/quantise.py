@@ -4,8 +4,6 @@ import io
 import logging
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from histozoo.api.contracts import Array, Image
 from histozoo.engine import hardware
 from histozoo.engine.probe import straying
-from histozoo.engine.with_openvino import GRAPH
+from histozoo.engine.with_openvino import GRAPH, save_graph
 
 _MOST_INPUTS = 1152  # of one filter. Larger ones are deep in a network, with too few places to learn from
 _PLACES = 24  # along a side of each map
@@ -36,10 +34,10 @@ def quantise(source: Path, target: Path, images: Sequence[Image], others: Sequen
     graph = ov.Core().read_model(source / GRAPH)
     shape = list(graph.input().shape)
     batches, checks = (list(np.resize(own, (-(-len(own) // shape[0]), *shape))) for own in (images, others))
-    reference = _features(graph, checks)
     attends = any(op.get_type_name() in ("ScaledDotProductAttention", "Softmax") for op in graph.get_ops())
     overflows = hardware.cpu_overflows_int8()  # NNCF then halves the range of the weights
     if not attends:
+        reference = _features(graph, checks)
         _round_filters(graph, batches, 63.5 if overflows else 127)
     settings = advanced.AdvancedQuantizationParameters(
         overflow_fix=advanced.OverflowFix.ENABLE if overflows else advanced.OverflowFix.DISABLE,
@@ -47,28 +45,33 @@ def quantise(source: Path, target: Path, images: Sequence[Image], others: Sequen
         smooth_quant_alphas=advanced.AdvancedSmoothQuantParameters(matmul=_SMOOTHING),
     )
 
-    def attempt(kept: list[str]) -> tuple[float, Any]:
+    def attempt(*kept: str) -> Any:
         """With those layers left in floating point."""
         with redirect_stdout(io.StringIO()):  # its progress bars have no switch
-            made = nncf.quantize(
+            return nncf.quantize(
                 graph,
                 nncf.Dataset(batches),
                 preset=nncf.QuantizationPreset.MIXED,
                 subset_size=len(batches),
                 model_type=nncf.ModelType.TRANSFORMER if attends else None,
-                ignored_scope=nncf.Scope(names=kept),
+                ignored_scope=nncf.Scope(names=list(kept)),
                 advanced_parameters=settings,
             )
-        return straying(_features(made, checks), reference) or np.inf, made
 
-    by, best = attempt([])
-    if by > _GOOD_ENOUGH and not attends:
-        layers = [
-            op.get_friendly_name() for op in graph.get_ordered_ops() if op.get_type_name() == "Convolution"
-        ]
-        tried = (attempt([name]) for name in layers[:_FIRST_LAYERS])
-        _, best = min(chain([(0.9 * by, best)], tried), key=itemgetter(0))  # it must be worth its time
-    ov.save_model(best, target / GRAPH, compress_to_fp16=False)
+    def error(made: Any) -> float:
+        return straying(_features(made, checks), reference) or np.inf
+
+    best = attempt()
+    if not attends and (least := error(best)) > _GOOD_ENOUGH:
+        least *= 0.9  # a layer in floating point must be worth its time
+        for op in _convolutions(graph)[:_FIRST_LAYERS]:
+            if (by := error(made := attempt(op.get_friendly_name()))) < least:
+                least, best = by, made
+    save_graph(best, target)
+
+
+def _convolutions(graph: Any) -> list[Any]:
+    return [op for op in graph.get_ordered_ops() if op.get_type_name() == "Convolution"]
 
 
 def _compiled(graph: Any) -> Any:
@@ -84,9 +87,8 @@ def _round_filters(graph: Any, batches: Sequence[Array], levels: float) -> None:
     """Puts them on the levels that NNCF will choose. Plain rounding was ResNet-50's main error."""
     layers = [
         op
-        for op in graph.get_ordered_ops()
-        if op.get_type_name() == "Convolution"
-        and op.input_value(1).get_node().get_type_name() == "Constant"
+        for op in _convolutions(graph)
+        if op.input_value(1).get_node().get_type_name() == "Constant"
         and len(shape := list(op.input(1).get_shape())) == 4
         and np.prod(shape[1:]) <= _MOST_INPUTS
     ]

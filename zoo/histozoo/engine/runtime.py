@@ -1,6 +1,5 @@
 """Decide how a network runs on this machine, check that against PyTorch, and remember both."""
 
-import errno
 import gc
 import json
 import logging
@@ -18,7 +17,7 @@ import numpy as np
 
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError, describe
-from histozoo.data.files import digest, file_digest, scratch_name, write_json
+from histozoo.data.files import digest, file_digest, is_disk_full, scratch_name, write_json
 from histozoo.data.images import resize
 from histozoo.engine import cache, hardware
 from histozoo.engine.blueprint import Blueprint
@@ -144,8 +143,7 @@ def _recall(folder: Path) -> Checked | None:
 
 
 def _check_into(folder: Path, check: Callable[[Path, Executor], Checked]) -> Checked:
-    scratch = scratch_name(folder)
-    scratch.mkdir(parents=True)
+    cache.make(scratch := scratch_name(folder))
     try:
         with ThreadPoolExecutor(hardware.cores()) as pool:
             checked = check(scratch, pool)
@@ -172,7 +170,13 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
     encoder: Any = build(blueprint)
     images = probe_images()
     preprocessing, weight_bytes = encoder.preprocessing, sum(each.nbytes for each in encoder.parameters())
-    reference = with_torch.TorchRunner(encoder, device, "fp32")(images, pool)
+    try:
+        reference = with_torch.TorchRunner(encoder, device, "fp32")(images, pool)
+    except Exception as error:
+        if isinstance(error, InputError) or not blueprint.record.source:  # a plugin's fault stays its own
+            raise
+        what = f"{blueprint.record.name} cannot take images of {preprocessing['size_px']} px"
+        raise InputError(f"{what} ({describe(error)}).") from error
     if not np.isfinite(reference).all():
         raise InputError(f"{blueprint.record.name} gives features that are not finite.")
 
@@ -199,13 +203,11 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
                 raise InputError("its converted graph disagrees with PyTorch")
             runtime = "openvino"
         except Exception as error:  # tracing and conversion can fail in any way
+            if is_disk_full(error):
+                raise
             fallback = describe(error)
             for file in folder.iterdir():
                 file.unlink()
-            if shutil.disk_usage(folder).free < weight_bytes:
-                raise OSError(
-                    errno.ENOSPC, f"{cache.root()} has no room for a graph. Try `histozoo cache prune`."
-                ) from error
     if runtime != "openvino":
         in_torch = partial(with_torch.TorchRunner, encoder or build(blueprint), device)
         strays = {name: measure(in_torch, name) for name in [*with_torch.native_precisions(device), "fp32"]}

@@ -4,15 +4,17 @@ import os
 import struct
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import numpy as np
 
 from histozoo.api.contracts import Array
+from histozoo.api.errors import InputError
 from histozoo.data.files import atomic, digest, write_json
 from histozoo.engine import cache
 
@@ -63,11 +65,8 @@ class Store:
     def _places(self) -> dict[bytes, tuple[str, int]]:
         places: dict[bytes, tuple[str, int]] = {}
         for shard in sorted(self._folder.glob("[!.]*.npz")):
-            try:
-                with np.load(shard) as arrays:
-                    _index(places, shard.name, arrays["keys"].tolist())
-            except BadZipFile, EOFError, ValueError, KeyError:
-                shard.unlink(missing_ok=True)  # cut short by something else: compute it again
+            with suppress(_Damaged):  # its rows are computed again
+                _index(places, shard.name, _load(shard, "keys")[0].tolist())
         return places
 
     def __contains__(self, key: bytes) -> bool:
@@ -86,6 +85,7 @@ class Store:
             return
         keys, values, seconds = zip(*self._pending, strict=True)
         self._pending = []
+        cache.make(self._folder)
         if not (self._folder / cache.ABOUT).exists():
             write_json(self._folder / cache.ABOUT, {"format": FORMAT, "name": self._name})
         name = f"{os.urandom(8).hex()}.npz"
@@ -105,14 +105,9 @@ class Store:
         maps, places = [], np.empty((2, len(keys)), int)
         for at, (shard, pairs) in enumerate(wanted.items()):
             positions, rows = np.transpose(pairs)
-            try:
-                with np.load(self._folder / shard) as arrays:
-                    block = arrays["values"]
-                    seconds[positions] = arrays["seconds"][rows]
-                    hardware.add(str(arrays["hardware"]))
-            except BadZipFile:
-                (self._folder / shard).unlink(missing_ok=True)
-                raise OSError(f"{self._folder / shard} was damaged and is now removed. Run again.") from None
+            block, costs, machine = _load(self._folder / shard, "values", "seconds", "hardware")
+            seconds[positions] = costs[rows]
+            hardware.add(str(machine))
             shape = (len(keys), *block.shape[1:])
             if may_map and len(keys) * block[0].nbytes > _MOST_HELD_BYTES:
                 maps.append(_mapper(self._folder / shard, block))
@@ -123,6 +118,28 @@ class Store:
         if maps:
             return Stored(Mapped(maps, places, shape, block.dtype), seconds, sorted(hardware))
         return Stored(values, seconds, sorted(hardware))
+
+
+class _Damaged(InputError):
+    pass
+
+
+def _load(shard: Path, *names: str) -> list[Array]:
+    """`np.load` would miss the checksum where a damaged header promises fewer values than there are."""
+    arrays = []
+    with shard.open("rb") as file:
+        try:
+            for name in names:
+                with ZipFile(file).open(f"{name}.npy") as member:
+                    arrays.append(np.lib.format.read_array(member))
+                    member.read()
+        except MemoryError:
+            raise
+        except Exception:  # a damaged archive can fail in any way
+            with suppress(OSError):
+                shard.unlink()
+            raise _Damaged(f"{shard} is damaged. Run again, to compute what it held.") from None
+    return arrays
 
 
 def _mapper(shard: Path, values: Array) -> Callable[[], Array]:

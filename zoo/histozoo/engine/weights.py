@@ -1,20 +1,28 @@
 """Find a model's files, in a folder or on the Hugging Face hub, and identify them without torch."""
 
 import json
-import sys
+import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from histozoo.api.errors import InputError, WeightsError, describe, some
 from histozoo.api.records import TRUST, Backbone
-from histozoo.data.files import digest, file_digest, write_json
+from histozoo.data.files import digest, file_digest, is_disk_full, write_json
 from histozoo.engine import cache
 
 _CONFIGS = ("config.json", "preprocessor_config.json", "processor_config.json")
-# In order of preference; a model needs the files of one format only.
-_WEIGHTS = ("model*.safetensors*", "*.safetensors", "pytorch_model*.bin*", "*.pth")
+# As timm and transformers prefer them; a model needs the files of one format only.
+_WEIGHTS = (
+    r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?",
+    r"pytorch_model(-\d+-of-\d+)?\.bin(\.index\.json)?",
+    r".*\.safetensors",
+    r".*\.pth",
+)
 
 
 @dataclass(frozen=True)
@@ -51,8 +59,48 @@ def find_model(model: Backbone | str, trusted: bool = False) -> ModelFiles:
             f"{record.source} names code that is not among its files: {some(absent)}. "
             "Put the modules beside config.json, and name them in its auto_map without a repository."
         )
-    files = _needed((file.name for file in folder.iterdir()), own_weights, with_code)
-    return ModelFiles(folder, revision, digest({name: file_digest(folder / name) for name in files}), files)
+    files = _needed(os.listdir(folder), own_weights, with_code)
+    return ModelFiles(
+        folder, revision, digest({name: checked_digest(folder / name) for name in files}), files
+    )
+
+
+def checked_digest(file: Path) -> str:
+    refuse_damaged(file)
+    return file_digest(file)
+
+
+def refuse_damaged(file: Path) -> None:
+    """What a clone or a broken download leaves. The libraries' own errors would not name the file."""
+    if file.stat().st_size < 1024 and file.read_bytes().startswith(b"version https://git-lfs"):
+        raise WeightsError(f"{file} is only Git LFS's pointer to the weights. Run `git lfs pull` beside it.")
+    if file.suffix == ".json":
+        read_config(file)
+    elif file.suffix == ".safetensors":
+        try:
+            safe_open(file, "numpy")
+        except SafetensorError as error:
+            raise damaged(file, error) from None
+
+
+def damaged(file: Path, error: Exception) -> WeightsError:
+    return WeightsError(f"{file} is damaged ({describe(error)}). Copy or download it again.")
+
+
+def read_config(file: Path) -> dict[str, Any]:
+    try:
+        return {**json.loads(file.read_text(encoding="utf-8"))}
+    except (TypeError, ValueError) as error:
+        raise damaged(file, error) from None
+
+
+def weights_file(folder: Path) -> Path:
+    """Of a timm model, which has no shards."""
+    if len(names := _weights(os.listdir(folder))) > 1:
+        raise WeightsError(
+            f"{folder} holds several weights files: {some(names)}. Name one with weights=FILE."
+        )
+    return folder / names[0]
 
 
 def untrusted(record: Backbone) -> InputError:
@@ -67,25 +115,18 @@ def states_preprocessing(record: Backbone) -> bool:
 
 
 def is_timm(folder: Path) -> bool:
-    return "architecture" in _config(folder)
+    return "architecture" in read_config(folder / "config.json")
 
 
 def own_classes(folder: Path) -> dict[str, str]:
     """The `module.Class` that a transformers model brings for its configuration and its network."""
-    named = _config(folder).get("auto_map") or {}
+    named = read_config(folder / "config.json").get("auto_map") or {}
     return {key: named[key] for key in ("AutoConfig", "AutoModel") if key in named}
-
-
-def _config(folder: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((folder / "config.json").read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise WeightsError(f"{folder / 'config.json'} is damaged ({describe(error)}).") from None
 
 
 def _absent_code(folder: Path) -> list[str]:
     modules = {name.rpartition(".")[0] + ".py" for name in own_classes(folder).values()}
-    return sorted(modules - {file.name for file in folder.iterdir()})
+    return sorted(modules.difference(os.listdir(folder)))
 
 
 def _architecture(record: Backbone) -> str | None:
@@ -94,34 +135,35 @@ def _architecture(record: Backbone) -> str | None:
         return None
     owner, _, name = str(record.source).partition("/")
     # timm's own repositories are named as its registry is.
-    return record.architecture or (name if owner == "timm" and not _downloaded(record, False) else None)
+    return record.architecture or (name if owner == "timm" else None)
 
 
 def _described(architecture: str) -> Path:
     """A model folder with nothing but the architecture's name."""
     config = cache.root() / "architectures" / digest(architecture) / "config.json"
     if not config.exists():
+        cache.make(config.parent)
         write_json(config, {"architecture": architecture})
     return config.parent
 
 
+def _weights(files: Iterable[str]) -> list[str]:
+    names = sorted(name for name in files if "/" not in name and not name.startswith("."))
+    return next(filter(None, ([name for name in names if re.fullmatch(own, name)] for own in _WEIGHTS)), [])
+
+
 def _needed(files: Iterable[str], own_weights: bool, with_code: bool = False) -> list[str]:
     names = sorted(name for name in files if "/" not in name and not name.startswith("."))
-    formats = ([name for name in names if Path(name).match(pattern)] for pattern in _WEIGHTS)
-    weights = next(filter(None, formats), []) if own_weights else []
+    weights = _weights(names) if own_weights else []
     code = [name for name in names if with_code and name.endswith(".py")]
     # config.json goes last, so that a download that has it is a finished one.
     return code + weights + [name for name in reversed(_CONFIGS) if name in names]
 
 
 def _is_complete(folder: Path, own_weights: bool) -> bool:
-    names = _needed((file.name for file in folder.iterdir()), own_weights)
-    shards = [
-        shard
-        for name in names
-        if name.endswith(".index.json")
-        for shard in json.loads((folder / name).read_bytes())["weight_map"].values()
-    ]
+    names = _needed(os.listdir(folder), own_weights)
+    indexes = (read_config(folder / name) for name in names if name.endswith(".index.json"))
+    shards = [shard for index in indexes for shard in index.get("weight_map", {}).values()]
     has_weights = bool(set(names) - set(_CONFIGS)) and set(shards) <= set(names)
     return "config.json" in names and (has_weights or not own_weights)
 
@@ -141,12 +183,9 @@ def _downloaded(record: Backbone, trusted: bool) -> Path | None:
 def _download(record: Backbone, trusted: bool) -> Path:
     import huggingface_hub as hub
     from huggingface_hub.errors import GatedRepoError
-    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
     source, revision, own_weights = str(record.source), record.revision, not record.weights
     hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # in case it was imported before histozoo was
-    if not sys.stderr.isatty():
-        disable_progress_bars()
     try:
         listing = hub.model_info(source, revision=revision, timeout=10).siblings or []
         files = _needed((file.rfilename for file in listing), own_weights, trusted)
@@ -154,6 +193,8 @@ def _download(record: Backbone, trusted: bool) -> Path:
             raise WeightsError("it is no timm or transformers model")
         paths = [hub.hf_hub_download(source, name, revision=revision) for name in files]
     except Exception as error:  # the hub client lets its transport's errors through
+        if is_disk_full(error):
+            raise
         ask = f"Ask for access at https://huggingface.co/{source}, then run `hf auth login`."
         copy = "pass a folder" if record.name == source else f"write {record.name}:weights=FOLDER"
         if isinstance(error, GatedRepoError):

@@ -1,5 +1,6 @@
 """Frozen networks on a CPU: one OpenVINO stream a core."""
 
+import errno
 import io
 import logging
 import warnings
@@ -48,7 +49,16 @@ def export(encoder: Any, folder: Path) -> None:
     with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()), torch.no_grad():
         program = torch.export.export(encoder, (example,))
         graph = ov.convert_model(program, input=[(list(example.shape), ov.Type.u8)])
-    ov.save_model(graph, folder / GRAPH, compress_to_fp16=False)
+    save_graph(graph, folder)
+
+
+def save_graph(graph: Any, folder: Path) -> None:
+    try:
+        ov.save_model(graph, folder / GRAPH, compress_to_fp16=False)
+    except RuntimeError as error:  # all that it says of a full disk or quota is "iostream error"
+        raise OSError(
+            errno.ENOSPC, f"{folder.parent} has no room for a graph. Try `histozoo cache prune`."
+        ) from error
 
 
 def compile_graph(folder: Path, precision: str) -> Any:

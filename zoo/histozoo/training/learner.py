@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -65,10 +65,9 @@ class Learner(LightningModule):
         validation: Examples | None,
         batches: Batches,
         n_classes: int,
-        on_lap: Callable[[Learner], None],
     ) -> None:
         super().__init__()
-        self.model, self.rates, self.batches, self.on_lap = model, rates, batches, on_lap
+        self.model, self.rates, self.batches = model, rates, batches
         self.examples, self.validation = examples, validation
         self.checked = rows_to_check(validation.labels) if validation else np.empty(0, int)
         balanced = batches.schedule.balanced
@@ -80,10 +79,8 @@ class Learner(LightningModule):
         self.best_lap, self.began = 0, time.perf_counter()
 
     def configure_optimizers(self) -> Any:
-        adamw, steps = (
-            self.batches.schedule.optimiser == "adamw",
-            self.batches.laps * self.batches.steps_a_lap,
-        )
+        adamw = self.batches.schedule.optimiser == "adamw"
+        steps = self.batches.laps * self.batches.steps_a_lap
         groups = [{"params": list(parameters), "lr": rate} for parameters, rate in self.rates if parameters]
         # A fused step unscales fp16 gradients itself, which is too late for clipping them.
         fused = self.trainer.precision != "16-mixed"
@@ -142,7 +139,6 @@ class Learner(LightningModule):
             self.best = {name: value.to("cpu", copy=True) for name, value in self.changing().items()}
         if lap - self.best_lap >= self.batches.patience:
             self.trainer.should_stop = True
-        self.on_lap(self)
 
     def changing(self) -> dict[str, Tensor]:
         """The model's state, less its frozen parameters."""

@@ -6,15 +6,16 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import lightning.pytorch as lightning
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 
@@ -32,10 +33,20 @@ _CHECKPOINT_SHARE = 0.05  # of the training time, at most
 _WRITTEN_BYTES_A_SECOND = 1e8  # of weights, with their optimiser's state
 
 
+def learning_bytes(model: nn.Module) -> int:
+    return sum(each.nbytes for each in model.parameters() if each.requires_grad)
+
+
 def worth_saving_after(model: nn.Module) -> float:
     """Seconds of training that cost less to repeat than to guard."""
-    learning = sum(each.nbytes for each in model.parameters() if each.requires_grad)
-    return learning / _WRITTEN_BYTES_A_SECOND / _CHECKPOINT_SHARE
+    return learning_bytes(model) / _WRITTEN_BYTES_A_SECOND / _CHECKPOINT_SHARE
+
+
+def is_sound(checkpoint: Path) -> bool:
+    """A damaged one counts as none. `torch.load` checks no checksum, and would go on from other weights."""
+    with suppress(Exception), ZipFile(checkpoint) as archive:
+        return archive.testzip() is None
+    return False
 
 
 def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
@@ -50,12 +61,21 @@ class _AtomicIO(TorchCheckpointIO):
         write_checkpoint(Path(path), checkpoint)
 
 
-class _Progress(lightning.Callback):
-    def __init__(self, bar: Any) -> None:
-        self.bar = bar
+class _Keeper(Checkpoint):
+    """Shows progress, and saves. Lightning calls a `Checkpoint` after the learner has closed its lap."""
+
+    def __init__(self, bar: Any, checkpoint: Path, model: nn.Module) -> None:
+        self.bar, self.checkpoint = bar, checkpoint
+        self.due = time.perf_counter() + worth_saving_after(model)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         self.bar.update(trainer.global_step - self.bar.n)
+
+    def on_train_epoch_end(self, trainer: lightning.Trainer, learner: Any) -> None:
+        ending = trainer.should_stop or len(learner.curve) == learner.batches.laps
+        if not ending and (began := time.perf_counter()) >= self.due:
+            trainer.save_checkpoint(self.checkpoint, weights_only=False)
+            self.due = began + (time.perf_counter() - began) / _CHECKPOINT_SHARE
 
 
 def train(
@@ -69,7 +89,10 @@ def train(
     checkpoint: Path,
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The best weights, less the frozen ones, and the record of how they were reached."""
-    fit = partial(_fit, model, rates, examples, validation, batches, n_classes, setup, checkpoint)
+
+    def fit() -> tuple[dict[str, Tensor], dict[str, Any]]:
+        return _fit(Learner(model, rates, examples, validation, batches, n_classes), setup, checkpoint)
+
     try:
         return repeatably(model, fit) if setup.device == "cuda" else fit()
     except torch.OutOfMemoryError:
@@ -80,26 +103,8 @@ def train(
         ) from None
 
 
-def _fit(
-    model: nn.Module,
-    rates: Rates,
-    examples: Examples,
-    validation: Examples | None,
-    batches: Batches,
-    n_classes: int,
-    setup: Setup,
-    checkpoint: Path,
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    due = time.perf_counter() + worth_saving_after(model)
-
-    def save(learner: Learner) -> None:
-        nonlocal due
-        ending = trainer.should_stop or len(learner.curve) == batches.laps
-        if not ending and (began := time.perf_counter()) >= due:
-            trainer.save_checkpoint(checkpoint, weights_only=False)
-            due = began + (time.perf_counter() - began) / _CHECKPOINT_SHARE
-
-    learner = Learner(model, rates, examples, validation, batches, n_classes, save)
+def _fit(learner: Learner, setup: Setup, checkpoint: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    batches = learner.batches
     with _contained(setup.device), progress("Training", batches.laps * batches.steps_a_lap, "steps") as bar:
         trainer = lightning.Trainer(
             accelerator=setup.device,
@@ -107,23 +112,22 @@ def _fit(
             precision=_PRECISIONS[setup.precision],
             max_epochs=batches.laps,
             accumulate_grad_batches=batches.pieces_a_step,
-            limit_val_batches=1.0 if validation else 0,
+            limit_val_batches=1.0 if learner.validation else 0,
             num_sanity_val_steps=0,
             inference_mode=False,
-            callbacks=[_Progress(bar)],
+            callbacks=[_Keeper(bar, checkpoint, learner.model)],
             # Under Slurm, Lightning would otherwise take over the job's signals and checkpoints.
             plugins=[_AtomicIO(), LightningEnvironment()],
             default_root_dir=checkpoint.parent,
             logger=False,
-            enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        trainer.fit(learner, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+        trainer.fit(learner, ckpt_path=checkpoint if is_sound(checkpoint) else None, weights_only=True)
     record = {
         "optimiser": batches.schedule.optimiser,
         "batch": batches.schedule.batch,
-        "rates": [float(f"{rate:.3g}") for parameters, rate in rates if parameters],
+        "rates": [float(f"{rate:.3g}") for parameters, rate in learner.rates if parameters],
         "n_examples": batches.count,
         "n_validation": len(learner.checked),
         "max_epochs": batches.schedule.epochs,

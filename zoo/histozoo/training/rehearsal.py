@@ -10,6 +10,7 @@ from histozoo.api.contracts import Array
 from histozoo.api.trainer import Examples, Schedule
 from histozoo.training.batches import PIECE, Batches, rows_to_check
 from histozoo.training.learner import Rates
+from histozoo.training.loop import learning_bytes
 from histozoo.training.trainer import FoldTrainer, prepare
 
 
@@ -53,7 +54,6 @@ class Rehearsal(FoldTrainer):
         if validation:
             laps = Batches(count, schedule, self.seed).laps
             seconds += len(rows_to_check(validation.labels)) * (checked_new + (laps - 1) * checked_kept)
-        learning = sum(each.nbytes for each in model.parameters() if each.requires_grad)
         copies = 1 + bool(validation) + (2 if schedule.optimiser == "adamw" else 1)
         whole = sum(each.nbytes for each in model.state_dict().values())
-        raise Rehearsed(schedule.epochs, seconds, checked_new, [whole, copies * learning])
+        raise Rehearsed(schedule.epochs, seconds, checked_new, [whole, copies * learning_bytes(model)])

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 import xxhash
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
-from histozoo.api.errors import InputError, WeightsError, describe, some
-from histozoo.data.files import atomic
+from histozoo.api.errors import InputError, WeightsError, some
+from histozoo.data.files import write_bytes
+from histozoo.engine.weights import damaged, refuse_damaged
 
 FORMAT = 1
 FOLDER = "models"
@@ -51,15 +52,17 @@ def read_saved(path: Path) -> Saved | None:
     """None for a file that histozoo did not write."""
     if path.suffix != ".safetensors":
         return None
-    try:
-        with safe_open(path, "numpy") as file:
-            if not (about := json.loads((file.metadata() or {}).get(_OURS, "{}"))):
-                return None
-            if about["format"] > FORMAT:
-                raise WeightsError(f"{path} is from a later histozoo. Upgrade to read it.")
-            seen = [file.get_tensor(f"{_OURS}.seen.{part}") for part in ("pictures", "groups")]
-    except SafetensorError as error:
-        raise WeightsError(f"{path} is damaged ({describe(error)}).") from None
+    refuse_damaged(path)
+    with safe_open(path, "numpy") as file:
+        try:
+            about = json.loads((file.metadata() or {}).get(_OURS, "{}"))
+        except ValueError as error:
+            raise damaged(path, error) from None
+        if not about:
+            return None
+        if about["format"] > FORMAT:
+            raise WeightsError(f"{path} is from a later histozoo. Upgrade to read it.")
+        seen = [file.get_tensor(f"{_OURS}.seen.{part}") for part in ("pictures", "groups")]
     sets = (frozenset(np.frombuffer(each, "V16").tolist()) for each in seen)
     names = tuple(about["classes"]), tuple(about["backbones"])
     return Saved(path, *names, Seen(*sets), about["preprocessing"], about.get("targets", {}))
@@ -92,8 +95,7 @@ def write_model(saved: Saved, networks: Sequence[Any], head: Any) -> None:
     about = {"format": FORMAT, "classes": saved.classes, "backbones": saved.backbones}
     about["preprocessing"] = [network.preprocessing for network in networks]
     about |= {"targets": saved.targets} if saved.targets else {}
-    with atomic(saved.path) as file:
-        file.write(save(tensors, {_OURS: json.dumps(about)}))
+    write_bytes(saved.path, save(tensors, {_OURS: json.dumps(about)}))
 
 
 def load_model(saved: Saved, networks: Sequence[Any], head: Any, classes: tuple[str, ...]) -> None:

@@ -19,7 +19,7 @@ from histozoo.api.trainer import Examples, Load, Schedule
 from histozoo.engine.with_torch import TYPES
 from histozoo.training.batches import Batches, in_pieces
 from histozoo.training.learner import Rates
-from histozoo.training.loop import train, worth_saving_after, write_checkpoint
+from histozoo.training.loop import is_sound, train, worth_saving_after, write_checkpoint
 from histozoo.training.memory import reusing_memory
 from histozoo.training.saved import Saved, find_saved, load_model, write_model
 from histozoo.training.setup import Setup
@@ -54,7 +54,7 @@ class FoldTrainer:
     ) -> None:
         began = time.perf_counter()
         last, done = (self.folder / f"{len(self.records)}-{name}.ckpt" for name in ("last", "done"))
-        if done.exists():
+        if is_sound(done):
             finished = torch.load(done, map_location="cpu", weights_only=True)
         else:
             batches, n_classes = Batches(len(examples.labels), schedule, self.seed), len(self.saved.classes)

@@ -1,18 +1,19 @@
 """Weights from a file of the user's."""
 
-import os
+import argparse
 import pickle
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from histozoo.api.errors import WeightsError, some
+from histozoo.engine.weights import damaged
 
 _TOKENS = re.compile(r"(cls|reg|register|dist)_tokens?")
 # Checkpoints may hold these beside the weights: what only pretraining uses, and tables that are computed.
@@ -24,16 +25,23 @@ def require(missing: Sequence[str], source: object) -> None:
         raise WeightsError(f"{source} lacks {len(missing)} of the network's weights: {some(missing, 3)}.")
 
 
+def refuse_shapes(other: Sequence[str], source: object) -> None:
+    if other:
+        raise WeightsError(f"{source} is for another network: the shapes of {some(other, 3)} differ.")
+
+
 def read_state(path: Path) -> dict[str, Tensor]:
-    state: Any
-    if os.path.getsize(path) < 1024 and Path(path).read_bytes().startswith(b"version https://git-lfs"):
-        raise WeightsError(f"{path} is only Git LFS's pointer to the weights. Run `git lfs pull` beside it.")
     if Path(path).suffix == ".safetensors":
         return load_file(path)
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        with torch.serialization.safe_globals([argparse.Namespace]):  # training scripts save their arguments
+            state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
-        raise WeightsError(f"{path} is not a plain state dict. Save model.state_dict() instead.") from None
+        state = None
+    except (EOFError, OSError, RuntimeError) as error:
+        raise damaged(path, error) from None
+    if not isinstance(state, dict):
+        raise WeightsError(f"{path} is not a plain state dict. Save model.state_dict() instead.")
     for key in ("teacher", "state_dict", "model_state_dict", "model"):
         state = state[key] if isinstance(state.get(key), dict) else state
     return state
@@ -42,16 +50,17 @@ def read_state(path: Path) -> dict[str, Tensor]:
 def load_weights(model: nn.Module, path: Path, given: dict[str, Tensor] | None = None) -> None:
     """Every weight of the network must be in the file. A spare classifier's may be too."""
     state, own = read_state(path) if given is None else given, model.state_dict()
-    known = own.keys()
     # Wrappers such as DataParallel and Lightning modules put a prefix before every name.
-    prefixes = ["", *sorted({name.split(".")[0] + "." for name in state})]
-    prefix = max(prefixes, key=lambda prefix: sum(prefix + name in state for name in known))
+    cuts = ((name, cut.end()) for name in state for cut in re.finditer(r"^|\.", name))
+    found = Counter(name[:at] for name, at in cuts if name[at:] in own)
+    prefix, *rivals = sorted(each for each in found if found[each] == max(found.values())) or [""]
     state = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-    if other := [name for name in known if name in state and state[name].shape != own[name].shape]:
-        raise WeightsError(f"{path} is for another network: the shapes of {some(other, 3)} differ.")
+    refuse_shapes([name for name in own if name in state and state[name].shape != own[name].shape], path)
     missing, spare = model.load_state_dict(state, strict=False)
     require(missing, path)
     refuse_spare(model, spare, path)
+    if prefix and rivals:
+        raise WeightsError(f"{path} holds several networks: {some([prefix, *rivals])} Save one alone.")
 
 
 def refuse_spare(model: nn.Module, spare: Iterable[str], source: object, way_out: str = "") -> None:

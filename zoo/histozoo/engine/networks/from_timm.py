@@ -1,7 +1,6 @@
 """timm models from a folder."""
 
 import inspect
-import json
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,13 @@ from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import choose_stages
 from histozoo.engine.networks.checkpoints import load_weights, read_state, refuse_spare, require
 from histozoo.engine.networks.encoder import Loaded, Output, channels_first
+from histozoo.engine.weights import read_config, weights_file
 
 
 def load_timm(folder: Path, record: Backbone, pretrained: bool) -> Loaded:
     if record.model_type:
         raise InputError(f"{record.source} is a timm model, and {record.name} is one of transformers'.")
-    config = json.loads((folder / "config.json").read_bytes())
+    config = read_config(folder / "config.json")
     name, stated = f"local-dir:{folder}", config.get("pretrained_cfg", config)
     if config.keys() == {"architecture"}:  # timm's registry has the rest
         name = config["architecture"]
@@ -61,9 +61,10 @@ def _load_all(model: Any, folder: Path, record: Backbone) -> None:
         way_out = " Use a name from `histozoo list backbones`, or a record with the timm_args of its card."
         refuse_spare(model, keys.unexpected_keys, record.source, way_out)
 
-    own = model.pretrained_cfg
-    if (file := folder / "pytorch_model.bin").exists() and not any(folder.glob("*.safetensors")):
-        own = own | {"source": "", "file": None, "state_dict": read_state(file)}  # timm would copy it whole
+    file = weights_file(folder)  # left to itself, timm might read another than the one that was hashed
+    own = model.pretrained_cfg | {"source": "", "file": str(file), "custom_load": False}
+    if file.suffix == ".bin":
+        own["state_dict"] = read_state(file)  # timm would copy it whole
     with model.register_load_state_dict_post_hook(check):
         adapt = getattr(inspect.getmodule(model), "checkpoint_filter_fn", None)  # resizes position embeddings
         timm.models.load_pretrained(model, own, num_classes=0, filter_fn=adapt, strict=False)

@@ -1,10 +1,9 @@
 """transformers vision models from a folder. Code that comes with a model runs only if the user trusts it."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import PIL.Image
 import torch
 import transformers
@@ -14,14 +13,15 @@ from histozoo.api.contracts import offer
 from histozoo.api.errors import WeightsError
 from histozoo.api.records import Backbone
 from histozoo.engine.blueprint import choose_stages
-from histozoo.engine.networks.checkpoints import read_state, refuse_spare, require
+from histozoo.engine.networks.checkpoints import read_state, refuse_shapes, refuse_spare, require
 from histozoo.engine.networks.encoder import Loaded, Output
-from histozoo.engine.weights import own_classes, states_preprocessing, untrusted
+from histozoo.engine.weights import own_classes, read_config, states_preprocessing, untrusted
 
 
 def load_transformers(folder: Path, trusted: bool, record: Backbone, pretrained: bool) -> Loaded:
     transformers.logging.set_verbosity_error()  # its report of unused classifier weights is checked below
-    transformers.logging.disable_progress_bar()
+    # Its `disable_progress_bar` would also hide the hub's downloads.
+    transformers.logging.set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))
     if record.timm_args:
         raise WeightsError(f"{record.source} is a transformers model, and {record.name} is one of timm's.")
     config, architecture = _classes(folder, trusted, record)
@@ -31,8 +31,14 @@ def load_transformers(folder: Path, trusted: bool, record: Backbone, pretrained:
         # from_pretrained renames a checkpoint's keys, which load_state_dict would not.
         own = {"state_dict": read_state(record.weights)} if record.weights else {}
         model, report = architecture.from_pretrained(
-            None if own else folder, config=config, dtype=torch.float32, output_loading_info=True, **own
+            None if own else folder,
+            config=config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # its own error points to the report that is not shown
+            **own,
         )
+        refuse_shapes(sorted(name for name, *_ in report["mismatched_keys"]), record.weights or record.source)
         missing = sorted(report["missing_keys"])
         spare = [name.removeprefix(f"{model.base_model_prefix}.") for name in report["unexpected_keys"]]
     else:
@@ -62,13 +68,13 @@ def load_transformers(folder: Path, trusted: bool, record: Backbone, pretrained:
         return [Output(state[:, -n_patches:], state[:, 0]) for state in states]
 
     return Loaded(
-        model, outputs, {} if states_preprocessing(record) else _preprocessing(folder, model.config)
+        model, outputs, {} if states_preprocessing(record) else _preprocessing(folder, model, record)
     )
 
 
 def _classes(folder: Path, trusted: bool, record: Backbone) -> tuple[Any, Any]:
     """The configuration, and the class that builds a model from it."""
-    own, stated = own_classes(folder), json.loads((folder / "config.json").read_bytes())
+    own, stated = own_classes(folder), read_config(folder / "config.json")
     if own and trusted:
         from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
@@ -99,16 +105,32 @@ def _is_in_transformers(stated: dict[str, Any]) -> bool:
     return is_known and bool(classes) and all(hasattr(transformers, name) for name in classes)
 
 
-def _preprocessing(folder: Path, config: Any) -> dict[str, Any]:
-    found = {"size_px": getattr(config, "image_size", None)}
-    with suppress(OSError):  # no preprocessor was saved: the options have to say
-        own = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
-        size = (own.get("do_center_crop") and own.get("crop_size")) or own.get("size") or {}
-        normalises = own.get("do_normalize", True)
-        found = {
-            "size_px": size.get("height") or size.get("shortest_edge") or found["size_px"],
-            "mean": own.get("image_mean") if normalises else [0.0],
-            "std": own.get("image_std") if normalises else [1.0],
-            "interpolation": PIL.Image.Resampling(own.get("resample", 3)).name.lower(),
-        }
-    return found
+def _preprocessing(folder: Path, model: Any, record: Backbone) -> dict[str, Any]:
+    size_px = getattr(model.config, "image_size", None)
+    try:
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    except OSError:  # none was saved: the options have to say
+        return {"size_px": size_px}
+    own = processor.to_dict()
+    size = (own.get("do_center_crop") and own.get("crop_size")) or own.get("size") or {}
+    mean, std = (
+        (own.get("image_mean"), own.get("image_std")) if own.get("do_normalize", True) else ([0.0], [1.0])
+    )
+    if mean and std and not (record.mean and record.std) and not _only_normalises(processor, mean, std):
+        raise WeightsError(
+            f"{record.source} scales or orders its colours in a way that its mean and std do not tell. "
+            "Give both as options, for RGB from 0 to 1, or wrap it in a plugin."
+        )
+    return {
+        "size_px": size.get("height") or size.get("shortest_edge") or size_px,
+        "mean": mean,
+        "std": std,
+        "interpolation": PIL.Image.Resampling(own.get("resample", 3)).name.lower(),
+    }
+
+
+def _only_normalises(processor: Any, mean: Any, std: Any) -> bool:
+    """MobileViT's also turns RGB into BGR, and EfficientNet's divides by its std twice."""
+    colour = (200, 120, 40)
+    pixels = processor(PIL.Image.new("RGB", (64, 64), colour), return_tensors="np")["pixel_values"]
+    return np.allclose(np.median(pixels, (-2, -1)), (np.divide(colour, 255) - mean) / std, atol=0.03)

@@ -88,11 +88,10 @@ def _pool(request: Request, given: Mapping[str, Any], home: Path) -> Iterator[Po
     if not str(home).isprintable() or {"%", "\\"} & set(str(home)):
         raise InputError(f"Jobs cannot log to {str(home)!r}: a % or a backslash in it would be read as code.")
     _download_weights(request)
-    for each in (home, cache.root()):
-        each.mkdir(parents=True, exist_ok=True)
-    folder = Path(
-        mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M-"), dir=home)
-    )  # only the user may write pickles
+    cache.make(cache.root())
+    home.mkdir(parents=True, exist_ok=True)
+    # Only the user may write pickles there.
+    folder = Path(mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M-"), dir=home))
     try:
         with NamedTemporaryFile(prefix=".run-", dir=cache.root().absolute()) as token:
             order = place_order(given, request, folder, Path(token.name))

@@ -14,7 +14,9 @@ _NAMES = ("local", "slurm")
 _SHORT = {"cpus": "cpus-per-task"}
 # Each job is one process, which is watched by its id and writes a log where histozoo can name it.
 _RESERVED = {"array", "clusters", "error", "nodes", "ntasks", "ntasks-per-node", "output", "parsable"}
-_RESERVED |= {"quiet", "signal", "test-only", "wait", "wrap"}
+_RESERVED |= {"cluster", "quiet", "signal", "test-only", "wait", "wrap"}
+# sbatch's variables that are not named after their option.
+_VARIABLES = {"array": "array-inx", "mem": "mem-per-node", "time": "timelimit"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,12 @@ class Executor:
     """The most that are queued or running at once."""
     retries: int
     sbatch: Mapping[str, str | bool]
+
+    @property
+    def rival_variables(self) -> list[str]:
+        """Such as SBATCH_PARTITION, which sbatch would obey in place of a line of the script."""
+        keys = (_VARIABLES.get(key, key) for key in [*self.sbatch, *_RESERVED])
+        return [f"SBATCH_{key.upper().replace('-', '_')}" for key in keys]
 
 
 def read_executor(given: str | Mapping[str, Any]) -> Executor:

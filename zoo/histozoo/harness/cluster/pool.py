@@ -50,8 +50,8 @@ class Pool:
         try:
             with progress(title, len(works), "jobs") as bar:
                 while waiting or running:
-                    free = set(range(n_slots)) - {slot for *_, slot in running.values()}
-                    for slot in sorted(free)[: len(waiting)]:
+                    while waiting and len(running) < n_slots:
+                        slot = min(set(range(len(running) + 1)) - {slot for *_, slot in running.values()})
                         work, tries = waiting.popleft()
                         job = self._queue.submit(partial(serve, self.order, work), slot, n_slots)
                         running[job] = work, tries, slot

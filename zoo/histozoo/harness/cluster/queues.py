@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from histozoo.api.errors import InputError
 from histozoo.engine import hardware
@@ -75,18 +76,19 @@ class Slurm:
             stderr_to_stdout=True,
             additional_parameters={key.replace("-", "_"): text for key, text in executor.sbatch.items()},
         )
+        self._hidden = [*VARIABLES, *executor.rival_variables]
         self._submitted = self._asked = time.monotonic()
         self._absent, self._reasons = set[str](), set(_ORDINARY_WAITS)
 
     def submit(self, work: Callable[[Variables], Any], slot: int, n_slots: int) -> Job:
         """A job inherits neither the limits of a login node, nor those of a job that this runs in."""
         ours = [name for name in os.environ if name.startswith("SLURM_") and "SLURM_JOB_ID" in os.environ]
-        hidden = [*VARIABLES, *(name for name in ours if not name.startswith("SLURM_CONF"))]
+        hidden = [*self._hidden, *(name for name in ours if not name.startswith("SLURM_CONF"))]
         self._submitted = time.monotonic()
         try:
             with _submitting(self._submitit.folder, dict.fromkeys(hidden)):
                 return self._submitit.submit(work, {})
-        except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
+        except (FailedJobError, FailedSubmissionError) as error:
             raise InputError(f"Slurm refused the job. {' '.join(str(error).split())}") from None
 
     def ended(self, jobs: Collection[Job]) -> list[Job]:
