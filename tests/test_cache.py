@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import sys
 import time
 
 import numpy as np
@@ -12,8 +13,11 @@ import histozoo
 from helpers import cohort, invoke, noisy, only_row, python, save, write_table
 from histozoo import InputError
 from histozoo.data import samples
-from histozoo.engine import scan, store
+from histozoo.data.loading import Reading, load_samples
+from histozoo.data.slides.kinds import Kind
+from histozoo.engine import extract, scan, store
 from histozoo.engine.store import Store
+from slide_helpers import slide_cohort
 
 # Counts its calls in a file. Each takes long enough for shards to be written before the kill.
 SLOW = """
@@ -60,6 +64,61 @@ def test_options_and_transforms_miss(computed, table):
     assert [computed(table), computed(table, "mean-colour:gain=2"), computed(table, transform="invert")] == [
         24
     ] * 3
+
+
+def test_a_network_of_one_name_misses_with_other_weights_size_filter_or_precision(table, monkeypatch):
+    import torch
+
+    counts, run_job, outs = [], extract.run_job, iter("12345678")
+    monkeypatch.setattr(extract, "run_job", lambda *given: counts.append(len(given[2])) or run_job(*given))
+    monkeypatch.setitem(sys.modules, "histozoo.engine.with_openvino", None)  # converting would take seconds
+    monkeypatch.delattr("histozoo.engine.with_openvino", raising=False)
+    monkeypatch.setattr("histozoo.engine.with_torch.native_precisions", lambda _: ["bf16"])
+    record = histozoo.Backbone(
+        "net", network=lambda: torch.nn.Conv2d(3, 2, 1), size_px=8, mean=(0,), std=(1,)
+    )
+
+    def computed(options="", precision="fp32", renew=False):
+        counts.clear()
+        if renew:
+            torch.save(torch.nn.Conv2d(3, 2, 1).state_dict(), "w.pt")
+        flags = {
+            "precision": precision,
+            "device": "cpu",
+            "head": "knn:k=1",
+            "baseline": False,
+            "out": next(outs),
+        }
+        only_row(
+            histozoo.run("classify", table, backbone=f"net:weights=w.pt{options}", plugin=record, **flags)
+        )
+        return sum(counts)
+
+    assert [computed(renew=True), computed()] == [24, 0]
+    others = (
+        computed(",size_px=9"),
+        computed(",interpolation=box"),
+        computed(precision="bf16"),
+        computed(renew=True),
+    )
+    assert others == (24,) * 4
+
+
+def test_the_same_places_of_a_slide_miss_at_another_scale(root):
+    path = slide_cohort(root, [("train", 2)])
+    digests = []
+    for mpp, patch_px in [(0.5, 32), (1.0, 16), (0.5, 32)]:
+        tiling = histozoo.Tiling(mpp=mpp, patch_px=patch_px)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(scan, "_SETTLED_NS", 0)  # so that the first scan is remembered
+            digests.append(
+                set(
+                    scan.scan(
+                        load_samples(path, Reading(tiling=tiling, slides_from=Kind.TILED))
+                    ).digests.tolist()
+                )
+            )
+    assert digests[0] == digests[2] and digests[1] and not digests[0] & digests[1]
 
 
 def test_moved_renamed_and_resaved_data_still_hits(computed, root, table, tmp_path):
@@ -147,6 +206,40 @@ def test_half_written_shards_do_not_count(computed, table, tmp_path):
         shutil.copy(shard, shard.with_name(f".{shard.name}.0.tmp"))
         shard.write_bytes(shard.read_bytes()[:-40])
     assert computed(table) == 24
+
+
+def test_no_changed_byte_of_a_shard_gives_other_values(tmp_path):
+    keys, values = [b"a" * 16, b"b" * 16], np.arange(2 * 1999, dtype="f4").reshape(2, 1999)
+    own = Store("damaged", "x", "cpu")
+    own.add(keys, values, (0, 0))
+    own.flush()
+    (shard,) = (tmp_path / "cache").rglob("*.npz")
+    whole, refused = shard.read_bytes(), 0
+    for at in [*range(500), *range(-600, 0)]:
+        damaged = bytearray(whole)
+        damaged[at] ^= 8  # the shape's 1999 becomes 1199, among other things
+        shard.write_bytes(damaged)
+        try:
+            if keys[0] in (again := Store("damaged", "x", "cpu")):
+                assert np.array_equal(again.read(keys).values, values)
+        except InputError as error:
+            refused += 1
+            assert shard.name in str(error) and not shard.exists()
+    assert refused > 100
+
+
+def test_a_cache_that_cannot_be_written_names_the_way_out(table, monkeypatch):
+    monkeypatch.setenv("HISTOZOO_CACHE", str(table))
+    done = invoke("run", "classify", "--data", table, "-b", "colour")
+    assert done.exit_code == 2 and f"cache {table}" in done.stderr and "Set HISTOZOO_CACHE" in done.stderr
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}"])
+def test_an_entry_whose_description_is_damaged_is_listed_and_pruned(tmp_path, text):
+    (folder := tmp_path / "cache/graphs" / ("0" * 32)).mkdir(parents=True)
+    (folder / "about.json").write_text(text)
+    assert "unfinished" in invoke("cache", "info").stdout
+    assert invoke("cache", "prune", "--all").exit_code == 0 and not folder.exists()
 
 
 def test_a_full_disk_is_a_message_and_the_rerun_finishes(table, monkeypatch):

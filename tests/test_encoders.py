@@ -307,6 +307,51 @@ def test_timms_own_repositories_need_no_hub_for_a_weights_file(tmp_path, hub):
     assert not hub.asked
 
 
+def test_a_weights_files_key_does_not_depend_on_what_was_downloaded(tmp_path, hub, tiny_resnet):
+    shutil.copytree(tiny_resnet, hub.root / "timm/test_resnet")
+    plain = Backbone("net", source="timm/test_resnet")
+    record = replace(plain, weights=tiny_resnet / "model.safetensors")
+    before = draw_up(record, {}, None).key
+    draw_up(plain, {}, None)
+    assert hub.asked == ["timm/test_resnet"] and draw_up(record, {}, None).key == before
+
+
+def test_a_hub_client_that_was_imported_first_reports_no_usage(monkeypatch):
+    agents = []
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
+    headers = huggingface_hub.utils.build_hf_headers
+    monkeypatch.setattr(
+        huggingface_hub, "model_info", lambda *_, **__: agents.append(headers()["user-agent"])
+    )
+    with pytest.raises(WeightsError):
+        features(NAMED["phikon"])
+    assert "hf_hub" in agents[0] and "torch" not in agents[0]
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "message"),
+    [
+        (OSError(28, "No space left on device"), OSError, "No space left"),
+        (TimeoutError("timed out"), WeightsError, r"Cannot download lab/tiny \(TimeoutError"),
+    ],
+)
+def test_a_download_that_breaks_off_is_finished_by_the_next(
+    hub, tiny_resnet, monkeypatch, error, kind, message
+):
+    shutil.copytree(tiny_resnet, hub.root / "lab/tiny")
+    record, download = Backbone("net", source="lab/tiny"), huggingface_hub.hf_hub_download
+
+    def break_off(source, name, **named):
+        if name == "config.json":
+            raise error
+        return download(source, name, **named)
+
+    with monkeypatch.context() as patch, pytest.raises(kind, match=message):
+        patch.setattr(huggingface_hub, "hf_hub_download", break_off)
+        draw_up(record, {}, None)
+    assert draw_up(record, {}, None).files == ["model.safetensors", "config.json"]
+
+
 def test_a_downloaded_folder_runs_under_the_records_name(tmp_path, table, hub):
     publish_timm("virchow", tmp_path / "download")
     board = histozoo.run(

@@ -288,6 +288,22 @@ def test_a_bad_executor_is_refused_before_any_job(table, executor, message, monk
     assert not Path("histozoo-results").exists()
 
 
+def test_an_option_outranks_its_sbatch_variable_and_a_refusal_is_a_message(table, tmp_path, monkeypatch):
+    (tools := tmp_path / "bin").mkdir()
+    for name in ("sbatch", "squeue", "srun"):
+        (tools / name).write_text(
+            f"#!/bin/sh\nenv > '{tmp_path}/heard'\necho no such partition >&2\nexit 1\n"
+        )
+        (tools / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tools), prepend=os.pathsep)
+    for name in ("PARTITION", "TIMELIMIT", "MEM_PER_NODE", "OUTPUT", "ACCOUNT"):
+        monkeypatch.setenv(f"SBATCH_{name}", "mine")
+    with pytest.raises(InputError, match=r"Slurm refused the job\. no such partition"):
+        histozoo.run("classify", table, backbone="lbp", executor="slurm:partition=gpu,time=5,mem=1G")
+    assert re.findall(r"SBATCH_(\w+)=mine", Path("heard").read_text()) == ["ACCOUNT"]
+    assert os.environ["SBATCH_PARTITION"] == "mine"
+
+
 def test_fit_takes_no_executor(table):
     assert invoke("fit", "classify", "--data", table, "--executor", "local").exit_code == 2
     with pytest.raises(InputError, match="no argument 'executor'"):

@@ -175,7 +175,9 @@ def test_missing_weights_are_an_error_never_a_random_network(tiny_resnet, tmp_pa
         ("shufflenet-v2", "shufflenet_v2_x1_0", 224),
     ],
 )
-def test_torchvision_networks_load_a_local_file(tmp_path, name, architecture, size):
+def test_torchvision_networks_give_the_same_downloaded_and_from_a_file(
+    tmp_path, monkeypatch, name, architecture, size
+):
     # As torchvision builds it when given weights. Its checkpoint has the auxiliary heads too.
     torch.manual_seed(0)
     extras = {"transform_input": True, "init_weights": True} if name == "googlenet" else {}
@@ -187,10 +189,70 @@ def test_torchvision_networks_load_a_local_file(tmp_path, name, architecture, si
     last = model.classifier[-1] if name == "alexnet" else model.fc
     last.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0]))
     model.eval()(pixels)
-    np.testing.assert_allclose(
-        in_torch(NAMED[name], weights=tmp_path / "w.pt"), entering[0].detach(), atol=1e-3
+    monkeypatch.setattr(
+        "torchvision.models._api.load_state_dict_from_url", lambda *_, **__: model.state_dict()
     )
+    for weights in (None, tmp_path / "w.pt"):
+        np.testing.assert_allclose(in_torch(NAMED[name], weights=weights), entering[0].detach(), atol=1e-3)
     assert entering[0].std(dim=0).max() > 2e-3
+
+
+@pytest.mark.parametrize(
+    ("name", "tag", "size", "mean", "width"),
+    [
+        ("resnet18", "resnet18.a1_in1k", 224, 0.485, 512),
+        ("resnet50", "resnet50.a1_in1k", 224, 0.485, 2048),
+        ("vgg16", "vgg16.tv_in1k", 224, 0.485, 4096),
+        ("vgg19", "vgg19.tv_in1k", 224, 0.485, 4096),
+        ("densenet201", "densenet201.tv_in1k", 224, 0.485, 1920),
+        ("inception-v3", "inception_v3.tv_in1k", 299, 0.5, 2048),
+    ],
+)
+def test_a_timm_record_pins_its_tag_and_has_its_own_size_mean_and_width(
+    tmp_path, name, tag, size, mean, width
+):
+    assert NAMED[name].source == f"timm/{tag}"
+    (tmp_path / "unread.pt").touch()  # with a weights file, the hub is not asked
+    with torch.device("meta"):
+        encoder = build(blueprint(NAMED[name], weights=tmp_path / "unread.pt"), seed=0)
+        assert encoder(torch.zeros(1, size, size, 3, dtype=torch.uint8)).shape == (1, width)
+    assert (encoder.preprocessing["size_px"], encoder.preprocessing["mean"][0]) == (size, mean)
+
+
+def test_inception_gives_the_same_once_saved_and_loaded_again(tmp_path):
+    model = timm.create_model("inception_v3.tv_in1k", num_classes=0)
+    pixels = batch([0.5] * 3, [0.5] * 3, 107)
+    torch.optim.swa_utils.update_bn([pixels], model)
+    save_file(model.state_dict(), file := tmp_path / "w.safetensors")
+    features = in_torch(NAMED["inception-v3"], weights=file, size_px=107)
+    np.testing.assert_allclose(features, model.eval()(pixels).detach(), atol=0.02)
+    assert features.std(axis=0).max() > 0.2
+
+
+def test_the_whole_patch_gets_one_filter_in_extraction_training_and_prediction(
+    tiny_resnet, table, root, monkeypatch
+):
+    calls, resize = set(), Image.Image.resize
+
+    def watch(image, size, resample=None, box=None, **named):
+        calls.update([(image.size, resample, box)] * (size == (23, 23) and image.size[0] < 23))
+        return resize(image, size, resample, box, **named)
+
+    def watched(verb, *given, **named):
+        calls.clear()
+        done = verb(*given, device="cpu", **named)
+        assert calls == {((16, 16), Image.Resampling.HAMMING, None)}
+        return done
+
+    monkeypatch.setattr(Image.Image, "resize", watch)
+    flags = {"backbone": f"{tiny_resnet}:size_px=23,interpolation=hamming"}
+    for strategy in ("frozen", "finetune:epochs=1"):
+        board = watched(
+            histozoo.run, "classify", table, strategy=strategy, out=strategy[:6], baseline=False, **flags
+        )
+        (about,) = only_row(board)[0]["backbones"]
+        assert (about["crop"], about["size_px"], about["interpolation"]) == ("none", 23, "hamming")
+    watched(histozoo.predict, histozoo.fit("classify", table, **flags), root / "a", out="predicted")
 
 
 def test_a_weights_file_must_be_this_networks(tiny_resnet, tmp_path):
@@ -300,6 +362,17 @@ def test_a_damaged_graph_is_made_again(tiny_resnet):
     weights.unlink()
     weights.write_bytes(bytes(size))
     assert np.array_equal(in_engine(tiny_resnet)[1], before)
+
+
+def test_a_graph_that_cannot_be_written_is_a_full_disk_and_no_lasting_fallback(monkeypatch):
+    def full(*_, **__):
+        raise RuntimeError("basic_ios::clear: iostream error")
+
+    record = Backbone("plain", network=lambda: torch.nn.Conv2d(3, 2, 1), size_px=8, **RESNET)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="no room for a graph"):
+        patch.setattr("openvino.save_model", full)
+        in_engine(record)
+    assert in_engine(record)[0].checked.runtime == "openvino"
 
 
 def test_later_runs_import_no_torch(tiny_resnet, table, tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -16,7 +17,9 @@ from histozoo import Backbone, Examples, Schedule
 from histozoo.data.folds import hold_out
 from histozoo.engine.blueprint import draw_up
 from histozoo.engine.networks import build
+from histozoo.training import loop
 from histozoo.training.batches import Batches, rows_to_check
+from histozoo.training.learner import Monitor
 from histozoo.training.saved import Saved, Seen
 from histozoo.training.setup import Setup
 from histozoo.training.trainer import FoldTrainer
@@ -54,6 +57,62 @@ def test_balanced_classes_weigh_the_same(trainer, balanced, expected):
     examples = Examples(lambda rows, _: torch.zeros(len(rows), 1), labels)
     trainer.fit(model, [([model.bias], 0.1)], examples, None, Schedule(epochs=120, balanced=balanced))
     assert trainer.predict(model, examples.load, 1)[0, 1] == pytest.approx(expected, abs=0.02)
+
+
+def test_a_class_without_examples_does_not_lower_the_balanced_accuracy():
+    monitor, labels = Monitor(np.array([0, 0, 2]), 3, balanced=True), torch.tensor([0, 0, 2])
+    monitor(torch.eye(3)[[0, 2, 2]], labels)
+    assert monitor.close("val")["val_balanced_accuracy"] == (1 / 2 + 1) / 2
+
+
+def test_each_sample_is_checked_and_predicted_once_also_in_a_slurm_job_of_many_tasks(trainer, monkeypatch):
+    for name, text in {"NTASKS": "4", "PROCID": "1", "LOCALID": "1", "NODEID": "0", "JOB_ID": "7"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", text)
+    checked, model, inputs = [], torch.nn.Linear(1, 2), torch.linspace(0, 1, 35)[:, None]
+
+    def load(rows, epoch):
+        checked.extend(rows if epoch is None else [])
+        return inputs[rows]
+
+    examples = Examples(load, np.arange(35) % 2)
+    trainer.fit(model, [([model.bias], 0.1)], examples, examples, Schedule(epochs=1))
+    assert checked == list(range(35))
+    np.testing.assert_allclose(trainer.predict(model, load, 35), model(inputs).softmax(1).detach(), atol=1e-6)
+
+
+@pytest.mark.parametrize(("damaged", "repeated"), [(False, [4, 5]), (True, [0, 1, 2, 3, 4, 5])])
+def test_training_resumes_from_its_last_epoch_not_its_best_and_never_from_damage(
+    trainer, tmp_path, monkeypatch, damaged, repeated
+):
+    monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", math.inf)
+    labels, epochs = np.arange(8) % 2, []
+
+    def fit(stop_at=None):
+        def load(rows, epoch):
+            epochs.extend([epoch] * (epoch is not None))
+            if stop_at and epoch == stop_at:
+                raise KeyboardInterrupt
+            return torch.eye(2)[labels[rows]]
+
+        epochs.clear()
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 2)
+        opposed = Examples(load, 1 - labels)  # so that the first epoch stays the best
+        trainer.fit(
+            model, [([model.weight], 0.1)], Examples(load, labels), opposed, Schedule(epochs=6, patience=9)
+        )
+        return trainer.records[-1]
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(stop_at=4)
+    if damaged:
+        (file,) = tmp_path.glob("*.ckpt")
+        with ZipFile(file) as archive:
+            weights = archive.read("archive/data/0")
+        file.write_bytes(file.read_bytes().replace(weights, weights[::-1]))
+    resumed = fit()
+    assert epochs == repeated and resumed["best_epoch"] == 1
+    assert resumed["curve"] == fit()["curve"]
 
 
 def test_sure_predictions_do_not_tie(trainer):

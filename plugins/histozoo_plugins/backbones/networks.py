@@ -27,10 +27,11 @@ def _torchvision(architecture: str, pretrained: bool) -> Any:
     from torch import nn
     from torchvision import models
 
-    # GoogLeNet rescales its input only when built with weights, unless told to.
-    extras = {"transform_input": True, "aux_logits": False, "init_weights": False}
-    weights = _TORCHVISION_WEIGHTS if pretrained else None
-    model = models.get_model(architecture, weights=weights, **(extras if architecture == "googlenet" else {}))
+    named: dict[str, Any] = {"weights": _TORCHVISION_WEIGHTS} if pretrained else {}
+    if architecture == "googlenet" and not pretrained:
+        # torchvision sets these itself when it loads weights, and refuses aux_logits=False beside them.
+        named = {"transform_input": True, "aux_logits": False, "init_weights": False}
+    model = models.get_model(architecture, **named)
     if hasattr(model, "fc"):
         model.fc = nn.Identity()
     else:

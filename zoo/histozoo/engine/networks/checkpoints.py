@@ -60,7 +60,8 @@ def load_weights(model: nn.Module, path: Path, given: dict[str, Tensor] | None =
     require(missing, path)
     refuse_spare(model, spare, path)
     if prefix and rivals:
-        raise WeightsError(f"{path} holds several networks: {some([prefix, *rivals])} Save one alone.")
+        listed = some(map(repr, [prefix, *rivals]))
+        raise WeightsError(f"{path} holds several networks, under {listed}. Save one of them alone.")
 
 
 def refuse_spare(model: nn.Module, spare: Iterable[str], source: object, way_out: str = "") -> None:
