@@ -478,10 +478,10 @@ def test_a_model_keeps_its_encoders_arguments_without_the_hub(tmp_path, table, h
 
 def test_only_fields_that_change_features_change_the_key(tmp_path):
     (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
-    (tmp_path / "model.safetensors").write_text("weights")
+    (tmp_path / "model.safetensors").write_bytes((2).to_bytes(8, "little") + b"{}")
     record = Backbone("net", source=str(tmp_path))
     facts = {"gated": True, "width": 3, "weights_tried": True, "architecture": "resnet18"}
-    assert draw_up(replace(record, **facts), {}, None).key == "01c6471e8ab4c096def2f377e4925788"  # as stored
+    assert draw_up(replace(record, **facts), {}, None).key == "c8d03d3c1cc261820ee30ab662f9b91f"  # as stored
     changes = (
         {},
         {"timm_args": {"act_layer": "SiLU"}},

@@ -87,11 +87,19 @@ def test_stages_are_pooled_side_by_side(tiny_resnet):
         in_torch(tiny_resnet, stages="5")
 
 
-def test_stages_of_a_timm_model_that_does_not_list_them_itself(tmp_path):
+def test_the_last_stage_of_a_densenet_comes_after_its_final_norm(tmp_path):
     model = timm.create_model("densenet121").eval()
     timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
     expected = model.forward_features(batch(**RESNET)).mean((2, 3))
     close(in_torch(tmp_path, stages="-2..-1", size_px=32, **RESNET)[:, -1024:], expected)
+
+
+def test_every_timm_family_gives_its_stages_itself():
+    modules = {sys.modules[timm.model_entrypoint(name).__module__] for name in timm.list_models()}
+    families = {
+        own for module in modules for own in vars(module).values() if hasattr(own, "reset_classifier")
+    }
+    assert len(families) > 80 and not [own for own in families if not hasattr(own, "forward_intermediates")]
 
 
 def test_timm_vits_skip_their_registers(tmp_path):

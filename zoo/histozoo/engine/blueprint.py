@@ -8,8 +8,8 @@ from typing import Any
 
 from histozoo.api.errors import InputError, WeightsError
 from histozoo.api.records import NETWORK_SETTINGS, TRUST, Backbone
-from histozoo.data.files import digest
-from histozoo.engine.weights import checked_digest, find_model
+from histozoo.data.files import digest, file_digest
+from histozoo.engine.weights import find_model, undamaged
 
 # Raise it when the engine would compute other features from the same blueprint.
 VERSION = 1
@@ -67,7 +67,7 @@ def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprin
                 return draw_up(replace(record, weights=inside[0]), options, code)
             way_out = f" Name one such as {inside[0]}." if inside else ""
             raise WeightsError(f"{record.weights}: no such weights file.{way_out}")
-        weights.append(checked_digest(path))
+        weights.append(file_digest(undamaged(path)))
     if record.source:
         files = find_model(record, trusted=bool(options.get(TRUST)))
         folder, revision, names, code = files.folder, files.revision, files.names, None

@@ -48,7 +48,7 @@ def find_model(model: Backbone | str, trusted: bool = False) -> ModelFiles:
             raise WeightsError(
                 f"{record.source}: a model folder needs config.json and its weights (model.safetensors)."
             )
-    elif architecture := _architecture(record):
+    elif not own_weights and (architecture := _architecture(record)):
         folder, revision = _described(architecture), None
     else:
         folder = _downloaded(record, trusted) or _download(record, trusted)
@@ -60,18 +60,12 @@ def find_model(model: Backbone | str, trusted: bool = False) -> ModelFiles:
             "Put the modules beside config.json, and name them in its auto_map without a repository."
         )
     files = _needed(os.listdir(folder), own_weights, with_code)
-    return ModelFiles(
-        folder, revision, digest({name: checked_digest(folder / name) for name in files}), files
-    )
+    hashes = {name: file_digest(undamaged(folder / name)) for name in files}
+    return ModelFiles(folder, revision, digest(hashes), files)
 
 
-def checked_digest(file: Path) -> str:
-    refuse_damaged(file)
-    return file_digest(file)
-
-
-def refuse_damaged(file: Path) -> None:
-    """What a clone or a broken download leaves. The libraries' own errors would not name the file."""
+def undamaged(file: Path) -> Path:
+    """Refuses what a clone or a broken download leaves. The libraries' own errors would not name the file."""
     if file.stat().st_size < 1024 and file.read_bytes().startswith(b"version https://git-lfs"):
         raise WeightsError(f"{file} is only Git LFS's pointer to the weights. Run `git lfs pull` beside it.")
     if file.suffix == ".json":
@@ -81,6 +75,7 @@ def refuse_damaged(file: Path) -> None:
             safe_open(file, "numpy")
         except SafetensorError as error:
             raise damaged(file, error) from None
+    return file
 
 
 def damaged(file: Path, error: Exception) -> WeightsError:
@@ -96,10 +91,9 @@ def read_config(file: Path) -> dict[str, Any]:
 
 def weights_file(folder: Path) -> Path:
     """Of a timm model, which has no shards."""
-    if len(names := _weights(os.listdir(folder))) > 1:
-        raise WeightsError(
-            f"{folder} holds several weights files: {some(names)}. Name one with weights=FILE."
-        )
+    names = [name for name in _needed(os.listdir(folder), own_weights=True) if name not in _CONFIGS]
+    if len(names) > 1:
+        raise WeightsError(f"{folder} holds several weights files: {some(names)}. Name one as weights=.")
     return folder / names[0]
 
 
@@ -130,9 +124,7 @@ def _absent_code(folder: Path) -> list[str]:
 
 
 def _architecture(record: Backbone) -> str | None:
-    """timm's name for the network, where that and the user's weights can do without the hub."""
-    if not record.weights:
-        return None
+    """timm's name for the network, with which a weights file needs nothing from the hub."""
     owner, _, name = str(record.source).partition("/")
     # timm's own repositories are named as its registry is.
     return record.architecture or (name if owner == "timm" else None)
@@ -147,14 +139,10 @@ def _described(architecture: str) -> Path:
     return config.parent
 
 
-def _weights(files: Iterable[str]) -> list[str]:
-    names = sorted(name for name in files if "/" not in name and not name.startswith("."))
-    return next(filter(None, ([name for name in names if re.fullmatch(own, name)] for own in _WEIGHTS)), [])
-
-
 def _needed(files: Iterable[str], own_weights: bool, with_code: bool = False) -> list[str]:
     names = sorted(name for name in files if "/" not in name and not name.startswith("."))
-    weights = _weights(names) if own_weights else []
+    formats = ([name for name in names if re.fullmatch(pattern, name)] for pattern in _WEIGHTS)
+    weights = next(filter(None, formats), []) if own_weights else []
     code = [name for name in names if with_code and name.endswith(".py")]
     # config.json goes last, so that a download that has it is a finished one.
     return code + weights + [name for name in reversed(_CONFIGS) if name in names]

@@ -15,7 +15,7 @@ from safetensors import safe_open
 
 from histozoo.api.errors import InputError, WeightsError, some
 from histozoo.data.files import write_bytes
-from histozoo.engine.weights import damaged, refuse_damaged
+from histozoo.engine.weights import damaged, undamaged
 
 FORMAT = 1
 FOLDER = "models"
@@ -52,8 +52,7 @@ def read_saved(path: Path) -> Saved | None:
     """None for a file that histozoo did not write."""
     if path.suffix != ".safetensors":
         return None
-    refuse_damaged(path)
-    with safe_open(path, "numpy") as file:
+    with safe_open(undamaged(path), "numpy") as file:
         try:
             about = json.loads((file.metadata() or {}).get(_OURS, "{}"))
         except ValueError as error:

@@ -31,16 +31,12 @@ def load_timm(folder: Path, record: Backbone, pretrained: bool) -> Loaded:
     elif pretrained:
         _load_all(model, folder, record)
     own = model.pretrained_cfg
-    preprocessing = {name: own.get(name) for name in ("mean", "std", "interpolation")}
-    preprocessing["size_px"] = own["input_size"][-1]
+    preprocessing = own | {"size_px": own["input_size"][-1]}
 
     if not record.stages:
         return Loaded(model, _pooled if record.pooling == "default" else _unpooled, preprocessing)
     stages = choose_stages(record.stages, len(model.feature_info))
-    if hasattr(model, "forward_intermediates"):
-        return Loaded(model, lambda model, images: _intermediates(model, images, stages), preprocessing)
-    hooked = timm.models.FeatureHookNet(model, out_indices=stages, no_rewrite=True)
-    return Loaded(model, lambda _, images: [Output(values) for values in hooked(images)], preprocessing)
+    return Loaded(model, lambda model, images: _intermediates(model, images, stages), preprocessing)
 
 
 def _arguments(record: Backbone) -> dict[str, Any]:
