@@ -292,3 +292,12 @@ def test_prune_removes_the_old_and_only_what_is_ours(computed, table, tmp_path):
     assert "lbp" in listing and "mean-colour" not in listing
     invoke("cache", "prune", "--max-gb", "0")
     assert list(theirs.parent.iterdir()) == [theirs]
+
+
+def test_two_protocols_share_features_but_not_a_ranking(toys, table, tmp_path):
+    suite = histozoo.Suite("own", protocols={"paper": histozoo.Suite("own")})
+    toys.SEEN.clear()
+    for protocol in ("default", "paper"):
+        histozoo.run("own", table, protocol=protocol, backbone="mean-colour", plugin=suite, out="out")
+    assert len(toys.SEEN) == 24
+    assert (tmp_path / "out/leaderboard.md").read_text().count("\n## own") == 2
