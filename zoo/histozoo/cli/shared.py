@@ -20,7 +20,7 @@ verbose_option = click.option(
     is_flag=True,
     expose_value=False,
     callback=_be_verbose,
-    help="Say what is computed, and give the tracebacks of what fails.",
+    help="Give details and tracebacks.",
 )
 plugin_option = click.option(
     "--plugin", multiple=True, metavar="FILE", help="A Python file of plugins, with no package around it."
@@ -43,24 +43,18 @@ def _scale(text: str) -> float | str:
         raise ValueError(f"{text!r} is no number of µm a pixel.") from None
 
 
+_TILING: list[tuple[str, Any, str | None, str]] = [
+    ("--mpp", _scale, "M", "µm/px to read slides at, or native.  [usually 0.5]"),
+    ("--patch-px", int, "N", "A patch's side at that scale.  [usually 224]"),
+    ("--stride-px", int, "N", "From one patch to the next, at that scale."),
+    ("--slide-mpp", _scale, "M", "The µm/px of slides that do not state it."),
+    ("--tissue", click.Choice(get_args(TissueRule)), None, "How tissue is told from glass."),
+]
+
+
 def tiling_options(command: Any) -> Any:
-    options = (
-        click.option(
-            "--mpp", type=_scale, metavar="M", help="µm/px to read slides at, or native.  [usually 0.5]"
-        ),
-        click.option(
-            "--patch-px", type=int, metavar="N", help="A patch's side at that scale.  [usually 224]"
-        ),
-        click.option("--stride-px", type=int, metavar="N", help="From one patch to the next, at that scale."),
-        click.option(
-            "--slide-mpp", type=_scale, metavar="M", help="The µm/px of slides that do not state it."
-        ),
-        click.option(
-            "--tissue", type=click.Choice(get_args(TissueRule)), help="How tissue is told from glass."
-        ),
-    )
-    for option in reversed(options):
-        command = option(command)
+    for flag, kind, metavar, help in reversed(_TILING):
+        command = click.option(flag, type=kind, metavar=metavar, help=help)(command)
     return command
 
 

@@ -62,11 +62,8 @@ class Forecaster:
         except Rehearsed as timed:
             later = [use.make() for use in row.recipe.stages if use is not row.recipe.strategy]
             # To fit those, a fold with no val split trains on each of its inner folds as well.
-            repeats = (
-                INNER_FOLDS
-                if any(hasattr(each, "fit") for each in later) and "val" not in folds[0].held_out
-                else 1
-            )
+            is_nested = any(hasattr(each, "fit") for each in later) and "val" not in folds[0].held_out
+            repeats = INNER_FOLDS if is_nested else 1
             seconds += repeats * timed.seconds * sum(len(fold.train) for fold in folds) / len(folds[0].train)
             seconds += timed.seconds_a_prediction * n_scored
             # Each fold's best weights wait in the work folder until the row is saved.

@@ -49,10 +49,8 @@ def several(given: Any) -> list[Any]:
 
 def as_records(value: Any) -> list[Record]:
     """Where no flag says what it is. A bare function can be of two kinds."""
-    return [
-        as_record(value, kind)
-        for kind in (("backbone", "transform") if inspect.isroutine(value) else (None,))
-    ]
+    kinds = ("backbone", "transform") if inspect.isroutine(value) else (None,)
+    return [as_record(value, kind) for kind in kinds]
 
 
 def as_record(value: Any, kind: str | None = None) -> Record:

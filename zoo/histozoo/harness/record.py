@@ -30,12 +30,11 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
     notes, asked = list(task.suite.record.notes), task.settings["split"]
     if task.settings["protocol"] != "default" and asked not in (None, task.suite.record.split):
         notes.append(f"Here --split {asked} replaces the protocol's own split.")
+    typed = task.settings["suite"]
     of_data, of_split = task.fingerprints(level := "slide" if outcome.slides else "patch")
     result: dict[str, Any] = {
         "row": row.id,
-        "suite": task.suite.identity["name"]
-        if is_suite_file(task.settings["suite"])
-        else task.settings["suite"],
+        "suite": task.suite.identity["name"] if is_suite_file(typed) else typed,
         "protocol": task.settings["protocol"],
         "recipe": row.recipe.recipe.tree,
         "fraction": portion.fraction,
@@ -138,9 +137,8 @@ def _command(row: Row) -> str:
     settings |= {} if any(each.start for each in (row, *row.members)) else {"pretrain_data": None}
     if len(row.precisions) == 1:
         settings["precision"] = row.precisions[0]
-    for method in (
-        () if row.members else row.task.suite.record.methods
-    ):  # they would fill the parts that this recipe leaves out
+    # The suite's methods would fill the parts that this recipe leaves out.
+    for method in () if row.members else row.task.suite.record.methods:
         parts = ("transform", "corrector", "aggregator")
         settings |= {part: "none" for part in parts if vars(method)[part] and not settings[part]}
     words = ["histozoo", "run", settings.pop("suite")]

@@ -97,12 +97,10 @@ class Request:
         made = make_portions(
             task.samples, task.split, task.seed, fractions, counts, draws or own.draws, published
         )
+        if any(self.shares):
+            return made
         # With few groups, several of a suite's own fractions come to the same subsets.
-        return (
-            made
-            if any(self.shares)
-            else [next(same) for _, same in groupby(made, lambda each: each.n_groups)]
-        )
+        return [next(same) for _, same in groupby(made, lambda each: each.n_groups)]
 
     def read(self, scratch: Path, stored: Path | None = None) -> Samples:
         """`scratch` is where a phantom is drawn. `stored` has features, which then stand for the pixels."""

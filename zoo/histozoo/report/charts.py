@@ -197,12 +197,8 @@ def _roc(title: str, scores: dict[str, Result]) -> Chart:
     lines = []
     for colour, own in enumerate(scores.values()):
         if curve := own.get("roc"):
-            lines.append(
-                Line(
-                    colour,
-                    [_in_square(0, 0), *map(_in_square, np.linspace(0, 1, len(curve)), curve, strict=True)],
-                )
-            )
+            points = map(_in_square, np.linspace(0, 1, len(curve)), curve, strict=True)
+            lines.append(Line(colour, [_in_square(0, 0), *points]))
     legend = [f"{own['auc']:.3f}  {name}" if own.get("roc") else "" for name, own in scores.items()]
     return Chart(title, "1 - specificity", 240, *_unit_ticks(), lines, legend)
 

@@ -75,17 +75,11 @@ def examine(result: Result, folder: Path, folds: Sequence[str] = ()) -> Evidence
                 f"{path} is missing, so its row cannot be checked. Restore it, or delete that folder."
             ) from None
         except (ValueError, KeyError) as error:
-            why = (
-                f"it has no column {error}, with commas between"
-                if isinstance(error, KeyError)
-                else describe(error)
-            )
+            is_missing = isinstance(error, KeyError)
+            why = f"it has no column {error}, with commas between" if is_missing else describe(error)
             raise InputError(f"{path} is damaged ({why}). Restore it, or delete that folder.") from None
-        if (
-            "group" in table
-            and not is_leaky(result)
-            and table.groupby("group")[["split", "fold"]].nunique().max(axis=None) > 1
-        ):
+        is_kept_whole = "group" in table and not is_leaky(result)
+        if is_kept_whole and table.groupby("group")[["split", "fold"]].nunique().max(axis=None) > 1:
             raise InputError(
                 f"{folder / RESULT} says that its split keeps groups whole, but {path.name} parts some."
             )

@@ -25,11 +25,8 @@ def scored(result: Result) -> dict[str, tuple[str, str]]:
 
 def flat(result: Result, tested: Tested | None = None) -> dict[str, Any]:
     line = {"row": result["row"], "suite": result["suite"]} | {part: result["recipe"][part] for part in PARTS}
-    line |= {
-        name: result[name]
-        for name in ("preset", "fraction", "train_groups", "draws", "precision")
-        if name in result
-    }
+    sizes = ("preset", "fraction", "train_groups", "draws", "precision")
+    line |= {name: result[name] for name in sizes if name in result}
     for prefix, (level, split) in scored(result).items():
         if (scores := result["scores"].get(level, {}).get(split, {})) or not prefix:
             line[f"n_{prefix[:-1] or 'test'}"] = scores.get("n", 0)

@@ -55,10 +55,8 @@ class Ranking:
     def _parts(self) -> list[str]:
         """Those that get a column."""
         filled = {part for part in _NAMING if any(line[part] for line in self.lines)} - {"seed"}
-        shown = {
-            *self._differing(),
-            *(filled if any(map(trainings, self.results)) else filled - {"strategy"}),
-        }
+        filled -= set() if any(map(trainings, self.results)) else {"strategy"}
+        shown = {*self._differing(), *filled}
         return [part for part in _NAMING if part in shown]
 
     @cached_property
@@ -121,10 +119,9 @@ class Ranking:
         after = header[header.index(self.metric_title) + 1 :] if self.metric_title in header else []
         alike = set(PARTS[1:]) - set(self._differing())
         return [
-            title
-            for title in header
-            if title in (*alike, "precision")
-            or (title in after and title not in (_INTERVAL, _VERDICT, "seconds"))
+            *alike,
+            "precision",
+            *(title for title in after if title not in (_INTERVAL, _VERDICT, "seconds")),
         ]
 
     @property
@@ -172,11 +169,8 @@ class Ranking:
             fewer = [other for other in parts if other != part]
             parts = fewer if fewer and len(set(names(fewer))) == len(set(names(parts))) else parts
         return [
-            (
-                (name or result["recipe"]["backbone"]) + ", earlier code" * (result["outdated"] == "code"),
-                result,
-            )
-            for name, result in zip(names(parts), self.results, strict=True)
+            ((name or own["recipe"]["backbone"]) + ", earlier code" * (own["outdated"] == "code"), own)
+            for name, own in zip(names(parts), self.results, strict=True)
         ]
 
     @property

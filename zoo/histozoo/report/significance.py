@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -83,14 +84,9 @@ def _test(
     tested = Tested(against)
     for where, own in cases.items():
         test, other = tests[where[0]], others.get(where)
-        if (
-            test != "bootstrap"
-            and len(own.scores) == 1
-            and min(own.positive.sum(), (~own.positive).sum()) > 1
-        ):
-            tested.error[where] = standard_error(
-                own.positive, own.scores[0], "delong" if test == "delong" else "exponential"
-            )
+        if test != "bootstrap" and len(own.scores) == 1 and 1 < own.positive.sum() < len(own.positive) - 1:
+            form: Any = "delong" if test == "delong" else "exponential"
+            tested.error[where] = standard_error(own.positive, own.scores[0], form)
         if other and (found := compare(test, own.positive, own.scores, other.scores, own.clusters)):
             tested.p[where] = found.p
     return tested

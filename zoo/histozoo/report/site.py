@@ -79,8 +79,6 @@ def share_pictures(site: Path, folders: Mapping[str, Path], wanted: bool) -> Non
 
 def write_index(site: Path) -> None:
     """Unless the folder has another front page."""
-    if (
-        not (index := site / "index.html").exists()
-        or b"<title>histozoo leaderboard</title>" in index.read_bytes()
-    ):
+    index = site / "index.html"
+    if not index.exists() or b"<title>histozoo leaderboard</title>" in index.read_bytes():
         write_bytes(index, (site / "leaderboard.html").read_bytes())

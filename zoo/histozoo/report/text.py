@@ -9,32 +9,20 @@ from histozoo.report.tables import Table, aligned, literal, printable
 
 def terminal(sections: Sequence[Section], across: Overall | None) -> str:
     def lines_of(table: Table) -> list[str]:
-        return [*aligned([table.header, *table.cells], table.numeric, "  "), "", *table.footnotes]
+        return aligned([table.header, *table.cells], table.numeric, "  ")
 
-    blocks = []
+    blocks: list[Sequence[str]] = []
     for section in sections:
-        more = list(filter(None, [section.corrections, section.by_site, section.by_class]))
-        lines = [
-            section.title,
-            *section.facts,
-            "",
-            *lines_of(section.table),
-            *(line for each in section.efficiency for line in ["", *lines_of(each.table())[:-1]]),
-            *[""] * bool(section.efficiency),
-            *[""] * bool(more and section.table.footnotes),
-            *(line for each in more for line in lines_of(each)),
-            *section.legend,
-            *section.notes,
-            section.timing,
-        ]
+        curves = [each.table() for each in section.efficiency]
+        more = filter(None, [*curves, section.corrections, section.by_site, section.by_class])
+        blocks += [[section.title, *section.facts], lines_of(section.table), section.table.footnotes]
+        blocks += [*map(lines_of, more), [*section.legend, *section.notes, section.timing]]
         if section.published:
-            lines += ["", section.published[0], *lines_of(section.published[1])[:-1]]
-        blocks.append("\n".join(map(printable, lines)))
+            blocks.append([section.published[0], *lines_of(section.published[1])])
     if across:
-        blocks.append(
-            "\n".join(map(printable, [*(lines_of(across.table) if across.table else []), across.caption]))
-        )
-    return "\n\n".join(blocks)
+        blocks += [lines_of(across.table), across.table.footnotes] if across.table else []
+        blocks.append([across.caption])
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
 def markdown(sections: Sequence[Section], across: Overall | None, unfinished: Sequence[str] = ()) -> str:

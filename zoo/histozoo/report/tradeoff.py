@@ -38,16 +38,13 @@ def forest(section: Section) -> Forest:
     def place(value: float) -> float:
         return round(100 * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
 
-    spans = {
-        row: Span(
-            name + f", {percent(line['fraction'])}" * (line["fraction"] < 1),
-            place(value),
-            place(low),
-            place(high),
-            line.get("tied_with_best") is not False,
+    spans = {}
+    for row, (name, line, (value, low, high)) in rows.items():
+        size, is_tied = (
+            f", {percent(line['fraction'])}" * (line["fraction"] < 1),
+            line.get("tied_with_best", True),
         )
-        for row, (name, line, (value, low, high)) in rows.items()
-    }
+        spans[row] = Span(name + size, place(value), place(low), place(high), is_tied)
     return Forest([(place(tick), f"{tick:g}") for tick in ticks], spans)
 
 

@@ -38,18 +38,14 @@ def score(
         for k, name in enumerate(names)
     }
 
-    binary: dict[str, Any] = {}
+    more: dict[str, Any] = {}
     if size == 2:
         k = int(names[1] != background)
-        binary = {
-            "auc": per_class[names[k]]["auc"],
-            "positive": names[k],
-            "roc": roc(truth == k, probabilities[:, k]),
-        }
-        binary |= {
-            "sensitivity": per_class[names[k]]["recall"],
-            "specificity": per_class[names[1 - k]]["recall"],
-        }
+        own, other = per_class[names[k]], per_class[names[1 - k]]
+        more = {"auc": own["auc"], "positive": names[k], "roc": roc(truth == k, probabilities[:, k])}
+        more |= {"sensitivity": own["recall"], "specificity": other["recall"]}
+    if ranks and ranks.keys() >= set(names):
+        more |= ordinal(confusion, [ranks[name] for name in names])
     return {
         "n": len(labels),
         "accuracy": _ratio(float(hits.sum()), len(labels)),
@@ -57,12 +53,7 @@ def score(
         "macro_f1": class_mean(per_class, "f1", names),
         "auc": class_mean(per_class, "auc", names),
         **calibration(truth == guess, probabilities[np.arange(len(guess)), guess]),
-        **binary,
-        **(
-            ordinal(confusion, [ranks[name] for name in names])
-            if ranks and ranks.keys() >= set(names)
-            else {}
-        ),
+        **more,
         "per_class": per_class,
         "confusion": confusion.tolist(),
     }

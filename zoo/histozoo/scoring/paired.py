@@ -31,22 +31,15 @@ def placements(positive: Array, scores: Array) -> tuple[Array, Array]:
     return _below(scores[positive], scores[~positive]), 1 - _below(scores[~positive], scores[positive])
 
 
-def standard_error(
-    positive: Array, scores: Array, form: Literal["empirical", "exponential", "delong"]
-) -> float:
-    """Of one draw's AUC. The first two forms are Hanley and McNeil's."""
+def standard_error(positive: Array, scores: Array, form: Literal["exponential", "delong"]) -> float:
+    """Of one draw's AUC. The first form is Hanley and McNeil's."""
     wins, losses = placements(positive, scores)
     area, m, n = wins.mean(), len(wins), len(losses)
     if form == "delong":
         return float(np.sqrt(wins.var(ddof=1) / m + losses.var(ddof=1) / n))
     q1, q2 = area / (2 - area), 2 * area**2 / (1 + area)
-    if form == "empirical":
-        # With a share t tied and g beyond, two draws are both beyond with chance g² + gt + t²/3.
-        q1 = np.mean(losses**2 + _tied(scores[~positive], scores[positive]) ** 2 / 12)
-        q2 = np.mean(wins**2 + _tied(scores[positive], scores[~positive]) ** 2 / 12)
-    return float(
-        np.sqrt(max(0, area * (1 - area) + (m - 1) * (q1 - area**2) + (n - 1) * (q2 - area**2)) / (m * n))
-    )
+    spread = area * (1 - area) + (m - 1) * (q1 - area**2) + (n - 1) * (q2 - area**2)
+    return float(np.sqrt(max(0, spread) / (m * n)))
 
 
 def compare(
@@ -84,9 +77,8 @@ def compare(
     # Satterthwaite's degrees of freedom. Single cases count as endless, as in the published tests.
     doubt = scatter**2 / freedom + (variance**2 / (n_clusters - 1) if n_clusters < len(positive) else 0)
     z = float(gap / np.sqrt(total))
-    return Difference(
-        z, float(2 * (special.stdtr(total**2 / doubt, -abs(z)) if doubt else special.ndtr(-abs(z))))
-    )
+    tail = special.stdtr(total**2 / doubt, -abs(z)) if doubt else special.ndtr(-abs(z))
+    return Difference(z, float(2 * tail))
 
 
 def _scatter(first: Array, second: Array) -> tuple[float, int]:
@@ -102,14 +94,8 @@ def _scatter(first: Array, second: Array) -> tuple[float, int]:
 
 def _below(values: Array, others: Array) -> Array:
     others = np.sort(others)
-    return (np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")) / (
-        2 * len(others)
-    )
-
-
-def _tied(values: Array, others: Array) -> Array:
-    others = np.sort(others)
-    return (np.searchsorted(others, values, "right") - np.searchsorted(others, values, "left")) / len(others)
+    beaten = np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")
+    return beaten / (2 * len(others))
 
 
 def _variance_of_mean(values: Array, clusters: Array | None) -> float:

@@ -50,10 +50,8 @@ class _Function:
         if not np.ptp(found := self.features(_IMAGES), axis=0).any():
             raise InputError("it gives every image the same features")
         record = self.use.record if self.use.record.function else with_settings(self.use)[0]
-        if record.width not in (None, found.shape[1]) and not self.use.options.keys() - {
-            *NETWORK_SETTINGS,
-            TRUST,
-        }:
+        is_as_recorded = self.use.options.keys() <= {*NETWORK_SETTINGS, TRUST}
+        if is_as_recorded and record.width not in (None, found.shape[1]):
             raise InputError(
                 f"it gives {count(found.shape[1], 'feature')}, and its width says {record.width}"
             )

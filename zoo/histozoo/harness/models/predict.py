@@ -144,12 +144,8 @@ class _Job:
         whole: list[Judged] = [
             tuple(map(np.concatenate, zip(*own, strict=True))) for own in zip(*judged, strict=True)
         ]
-        return (
-            numbers,
-            whole,
-            np.concatenate(features) if features else None,
-            listing.notes(numbers, n_passed),
-        )
+        notes = listing.notes(numbers, n_passed)
+        return numbers, whole, np.concatenate(features) if features else None, notes
 
     def _write(self, base: Path, given: Input, listing: Listing, scored: Scored) -> None:
         patches, last, attention = scored.patches, self.model.aggregator, None

@@ -77,11 +77,8 @@ def train(row: Row, work: Path, registry: Registry, pool: Executor) -> Model:
                 raise InputError(f"What {use.record.name} exports does not predict as it does itself.")
         members.append(member)
 
-    ensemble = (
-        Stage(recipe.strategy, recipe.strategy.make(), task.trained)
-        if row.members and recipe.strategy
-        else None
-    )
+    vote = recipe.strategy if row.members else None
+    ensemble = Stage(vote, vote.make(), task.trained) if vote else None
     correctors = [Stage(use, *own) for use, own in zip(recipe.correctors, fitted.correctors, strict=True)]
     last = recipe.aggregator
     aggregator = Stage(last, fitted.aggregator, task.samples.slide_classes) if last else None
@@ -112,12 +109,13 @@ def _about(row: Row, cell: Cell, predictors: list[Predictor]) -> dict[str, Any]:
     origins = [each.origin(each.row) for each in predictors]
     notes = [*samples.notes, *(note for own in origins for note in own.notes), *cell.notes]
     every = [*samples.classes, *(name for name in cell.classes if name not in samples.classes)]
-    outside = [
+    uses = (
         use
         for own in (row, *row.members)
         for use in own.recipe.uses
         if use.entry and use.entry.package != GROUP
-    ]
+    )
+    needs = [f"the {use.record.kind} {use.record.name} ({how_to_get(use.identity)})" for use in uses]
     counts = samples.table["label"].value_counts()
     return {
         "id": row.id,
@@ -138,11 +136,7 @@ def _about(row: Row, cell: Cell, predictors: list[Predictor]) -> dict[str, Any]:
             **{f"n_{name}s": own.nunique() for name, own in samples.table.filter(["group", "slide"]).items()},
         },
         "seed": task.seed,
-        "needs": list(
-            dict.fromkeys(
-                f"the {use.record.kind} {use.record.name} ({how_to_get(use.identity)})" for use in outside
-            )
-        ),
+        "needs": list(dict.fromkeys(needs)),
         "backbones": [each for own in origins for each in own.backbones],
         "notes": list(dict.fromkeys(note.removeprefix(f"Row {row.id}: ") for note in notes)),
         **made_now(),
