@@ -63,12 +63,11 @@ def _members(name: str, packed: IO[bytes]) -> Iterator[tuple[str, Any]]:
 def move_into(source: Path, folder: Path) -> None:
     """A folder that is new appears whole. One that is there keeps its files."""
     for entry in sorted(source.iterdir()):
-        if entry.is_dir() and (folder / entry.name).is_dir():
-            move_into(entry, folder / entry.name)
-        elif not os.path.lexists(folder / entry.name):
-            os.replace(entry, folder / entry.name)
-        elif not filecmp.cmp(entry, folder / entry.name, shallow=False):
-            raise InputError(
-                f"{folder / entry.name} is not the published file. Move it away, and fetch again."
-            )
+        target = folder / entry.name
+        if entry.is_dir() and target.is_dir():
+            move_into(entry, target)
+        elif not os.path.lexists(target):
+            entry.replace(target)
+        elif not filecmp.cmp(entry, target, shallow=False):
+            raise InputError(f"{target} is not the published file. Move it away, and fetch again.")
     shutil.rmtree(source)

@@ -51,16 +51,15 @@ def clean_context(table: pd.DataFrame, source: str, notes: list[str]) -> pd.Data
             refuse(table, unknown, source, "split", f"is not known. {hint}")
         table["split"] = splits
     for column in table.columns.intersection(NUMERIC):
+        cells = table[column]
         # 0,25 is a decimal comma, but 1,024 could be a thousand. So could 1.024, if all points stand so.
-        unsure = table[column].str.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}").astype(bool)
-        if (table[column].str.contains(r"[.,]").astype(bool) & ~unsure).any() or column == "mpp":
-            unsure &= ~table[column].str.contains(".", regex=False).astype(bool)
+        unsure = cells.str.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}").astype(bool)
+        if (cells.str.contains(r"[.,]").astype(bool) & ~unsure).any() or column == "mpp":
+            unsure &= ~cells.str.contains(".", regex=False).astype(bool)
         refuse(table, unsure, source, column, "is ambiguous. Write it without a thousands separator.")
-        numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce").astype(float)
-        known = (table[column] != "") & ~table[column].str.lower().isin(MISSING)
-        refuse(
-            table, known & ~np.isfinite(numbers), source, column, "is not a number. Write it as 1024 or 0.25."
-        )
+        numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
+        faulty = (cells != "") & ~cells.str.lower().isin(MISSING) & ~np.isfinite(numbers)
+        refuse(table, faulty, source, column, "is not a number. Write it as 1024 or 0.25.")
         table[column] = numbers.astype(np.int64) if (numbers % 1 == 0).all() else numbers
     return table
 

@@ -51,10 +51,8 @@ SPLITS = {
 @lru_cache(1024)
 def split_of(text: str) -> str | None:
     """The split that a cell or a folder names, as `Training` and `test_set` do."""
-    key = _key(text)
-    return next(
-        (name for name, word in SPLITS.items() if re.fullmatch(f"({word})(set|data|images)?", key)), None
-    )
+    named = (name for name, word in SPLITS.items() if re.fullmatch(f"({word})(set|data|images)?", _key(text)))
+    return next(named, None)
 
 
 def find_columns(header: Sequence[str]) -> dict[str, list[int]]:

@@ -35,7 +35,7 @@ def labelled(samples: Samples, by_slide: bool = False) -> pd.DataFrame:
     """`label`, and where known `group` and `site`. `by_slide` counts each whole slide once."""
     table, is_whole = samples.table, by_slide and samples.are_cut and not samples.are_fields
     names = {"label": "label" if samples.classes[1:] and not is_whole else "slide_label"}
-    names |= {"group": grouping(samples) or "", "site": "site"}
+    names |= {"group": grouping(samples), "site": "site"}
     if is_whole or (by_slide and not samples.classes[1:]):
         table = table.drop_duplicates("slide")
     table = pd.DataFrame({name: table[column] for name, column in names.items() if column in table})

@@ -10,6 +10,7 @@ import numpy as np
 import PIL.Image
 
 from histozoo.api.contracts import Array, Image
+from histozoo.data.folds import connected
 from histozoo.data.images import pixel_digest
 
 COPIES_VERSION = 1  # raise it when thumbnails or the copies found would differ: both are cached
@@ -104,12 +105,8 @@ def _likeness(details: Array, pairs: Array) -> Array:
 
 
 def _merged(numbers: Array, pairs: Array) -> Array:
-    if (pairs[:, 0] == pairs[:, 1]).all():
-        return numbers
-    from scipy.sparse import coo_array, csgraph
-
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(numbers.max() + 1,) * 2)
-    return csgraph.connected_components(graph, directed=False)[1][numbers]
+    first, second = pairs.T
+    return numbers if (first == second).all() else connected(first, second, numbers.max() + 1)[numbers]
 
 
 def _edges(greys: Array) -> Array:

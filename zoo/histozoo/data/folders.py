@@ -15,10 +15,8 @@ from histozoo.data.walk import Parts
 
 def read_folders(root: Path, files: Sequence[Parts], notes: list[str]) -> pd.DataFrame:
     """`path`, `label` and maybe `split`."""
-    images: list[Parts] = []
-    others: list[Parts] = []
-    for parts in files:
-        (images if parts[-1].lower().endswith(SUFFIXES) else others).append(parts)
+    images = [parts for parts in files if parts[-1].lower().endswith(SUFFIXES)]
+    others = [parts for parts in files if not parts[-1].lower().endswith(SUFFIXES)]
     if not images:
         raise InputError(f"{root}: holds no images ({', '.join(SUFFIXES)}).")
 
@@ -74,6 +72,5 @@ def _has_splits(images: list[Parts], depth: int) -> bool:
 def _note_left_out(files: list[Parts], why: str, top: int, notes: list[str]) -> None:
     if files:
         places = sorted({"/".join(parts[:-1][: top + 1]) or "." for parts in files})
-        notes.append(
-            f"Left out {count(len(files), 'file')} in {some(f'{place}/' for place in places)}: {why}."
-        )
+        where = some(f"{place}/" for place in places)
+        notes.append(f"Left out {count(len(files), 'file')} in {where}: {why}.")

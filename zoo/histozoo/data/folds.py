@@ -14,11 +14,16 @@ def link(groups: Array, pictures: Array) -> Array:
     units, copies = pd.factorize(groups)[0], pd.factorize(pictures)[0]
     if copies.max() + 1 == len(copies):
         return units
+    nodes = len(units) + copies
+    return connected(units, nodes, nodes.max() + 1)[units]
+
+
+def connected(first: Array, second: Array, n_nodes: int) -> Array:
+    """For each node, a number that it shares with all that pairs of `first` and `second` join it to."""
     from scipy.sparse import coo_array, csgraph
 
-    nodes = len(units) + copies
-    graph = coo_array((np.ones(len(units)), (units, nodes)), shape=(nodes.max() + 1,) * 2)
-    return csgraph.connected_components(graph, directed=False)[1][units]
+    graph = coo_array((np.ones(len(first)), (first, second)), shape=(n_nodes, n_nodes))
+    return csgraph.connected_components(graph, directed=False)[1]
 
 
 def deal(units: Array, strata: Array, n_folds: int, seed: int) -> Array:

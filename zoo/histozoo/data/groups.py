@@ -21,12 +21,9 @@ def with_groups(table: pd.DataFrame, group_from: str | None, source: str, notes:
         table = table.assign(group=_from_paths(table, group_from, source))
         first = table.loc[table["id"] == min(table["id"])].iloc[0]
         notes.append(f"Groups come from the paths: {first['id']} is in {first['group']!r}.")
-    if "core" in table:
-        table = (
-            table.drop(columns="core")
-            if {"group", "patient"} & set(table)
-            else _by_core(table, source, notes)
-        )
+    if "core" in table and not {"group", "patient"} & set(table):
+        table = _by_core(table, source, notes)
+    table = table.drop(columns="core", errors="ignore")
     if {"group", "patient"} <= set(table) and not group_from:
         # In clinical sheets, "group" is as often the study arm or the batch.
         n_groups, n_patients = (len(set(map(loosely, table[name].unique()))) for name in ("group", "patient"))
@@ -55,12 +52,12 @@ def with_groups(table: pd.DataFrame, group_from: str | None, source: str, notes:
 def _by_core(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFrame:
     """A microarray slide holds many patients' cores, and a biopsy slide one patient's."""
     if "slide" in table and not table["core"].all():
-        return table.drop(columns="core")
-    cores, table = _one_spelling(table, "core", source, notes), table.drop(columns="core")
+        return table
+    cores = _one_spelling(table, "core", source, notes)
     if "slide" in table:
         slides = _one_spelling(table, "slide", source, notes)
         both = link(slides.to_numpy(), cores.to_numpy())
-        if len(set(both)) >= _ENOUGH_GROUPS and len(set(both)) < slides.nunique():  # serial sections
+        if _ENOUGH_GROUPS <= len(set(both)) < slides.nunique():  # serial sections
             return table.assign(group=slides.groupby(both).transform("min"))
         if len(set(both)) >= _ENOUGH_GROUPS or slides.nunique() > cores.nunique():
             return table
@@ -94,12 +91,9 @@ def _from_paths(table: pd.DataFrame, regex: str, source: str) -> pd.Series:
     def group(path: str, label: str) -> str:
         """Without any class or split folder that the match took in: a patient can be in several."""
         *folders, last = (((match := pattern.search(path)) and match[part]) or "").split("/")
-        return "/".join(
-            [*(name for name in folders if loosely(name) != loosely(label) and not split_of(name)), last]
-        )
+        kept = [name for name in folders if loosely(name) != loosely(label) and not split_of(name)]
+        return "/".join([*kept, last])
 
-    groups = pd.Series(
-        list(map(group, table["id"], table["label"], strict=True)), index=table.index, dtype=object
-    )
+    groups = pd.Series(list(map(group, table["id"], table["label"], strict=True)), table.index, object)
     refuse(table, groups == "", source, "id", f"does not match --group-from '{regex}'.")
     return groups

@@ -23,14 +23,14 @@ def straddling(keys: Array, sides: Array) -> list[object]:
     return list(pairs.loc[pairs["key"].duplicated(), "key"].unique())
 
 
-def grouping(samples: Samples) -> str | None:
-    """The column that says what to keep whole."""
-    return next((column for column in ("group", "slide") if column in samples.table), None)
+def grouping(samples: Samples) -> str:
+    """The column that says what to keep whole. Empty if there is none."""
+    return next((column for column in ("group", "slide") if column in samples.table), "")
 
 
 def word_for(samples: Samples) -> str:
-    """What that column's values are called. Empty if there is none."""
-    column = grouping(samples) or ""
+    """What that column's values are called."""
+    column = grouping(samples)
     return "field" if column == "slide" and samples.are_fields else column
 
 
@@ -108,7 +108,7 @@ def _check_equal_files(samples: Samples, copies: Array, sides: Array, notes: lis
 
 
 def describe_groups(samples: Samples, sides: Array, ignored: bool, notes: list[str]) -> str:
-    groups, word = samples.column(grouping(samples) or ""), word_for(samples)
+    groups, word = samples.column(grouping(samples)), word_for(samples)
     if word != "group":
         notes.append(
             f"No groups are known, so {f'{word}s' if word else 'patches'} of one patient may lie on both "

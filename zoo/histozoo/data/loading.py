@@ -49,13 +49,13 @@ class Reading:
     """The files of features that stand in for the pixels."""
 
 
-class Listed(NamedTuple):
-    """The data's files as a table of text, before any is opened."""
+class Context(NamedTuple):
+    """What the steps of loading need beside the table."""
 
-    table: pd.DataFrame
     source: str
     root: Path | None
-    """Where its paths start."""
+    """Where the table's paths start."""
+    how: Reading
     notes: list[str]
     are_slides: bool | None = None
     """Known for a folder."""
@@ -63,94 +63,94 @@ class Listed(NamedTuple):
 
 def load_samples(data: Path | pd.DataFrame, how: Reading | None = None, root: Path | None = None) -> Samples:
     """`root` is where a DataFrame's relative paths start."""
-    how = how or Reading()
-    return samples_of(list_data(data, how, root), how)
+    return samples_of(*list_data(data, how or Reading(), root))
 
 
-def samples_of(listed: Listed, how: Reading) -> Samples:
-    table, source, root, notes = listed.table, listed.source, listed.root, list(listed.notes)
-    if how.only_training and "split" in table:
-        table = table[~table["split"].map(split_of).isin(["test", "external"])]
-    if how.stored:
-        return _checked(_load_stored(table, source, root, how, notes), notes)
-    by_cell = "x" not in table
-    table = clean_labels(with_positions(table), source, notes)
-    is_labelled = table.filter(["label", "slide_label"]).any(axis=None)
-    is_marked = "annotation" in table and bool(how.marking.given or how.marking.usual or not is_labelled)
-    if is_marked or lists_blocks(table):
-        return _checked(_load_fields(table, is_marked, by_cell, source, root, how, notes), notes)
-    if how.marking.given:
-        raise InputError(
-            f"--mask-classes is for fields with masks, and {source} has no 'mask' column or folder."
-        )
-    table = _labelled(table, source, notes)
-    table = _with_files(clean_context(table, source, notes), source, root)
-    is_slides = _lists_slides(table, how) if listed.are_slides is None else listed.are_slides
-    if "annotation" in table and not is_slides:
-        notes.append(
-            "The masks or outlines are not used. To cut these images into blocks, add --mask-classes."
-        )
-    table = table.drop(columns=["slide", "x", "y"] if is_slides else "annotation", errors="ignore")
-    table = with_groups(table, how.group_from, source, notes)
-    samples = Samples(table.sort_values("id").reset_index(drop=True), source)
-    if is_slides:
-        from histozoo.data.slides.cohort import tile_cohort
-
-        if root and "annotation" not in listed.table:
-            found = pd.Series(outlines_by_name(table["path"].tolist(), root), table.index, object)
-            if found.any() and table.loc[found == "", "label"].nunique() <= 1:  # normal slides need none
-                table = table.assign(annotation=found)
-                notes.append(f"Outlines were found by name for {count((found != '').sum(), 'slide')}.")
-        patches, tiled, outside = tile_cohort(table, source, root, how, notes)
-        samples = Samples(patches, source, slides=tiled, tiling=how.tiling, outside=outside)
-    return _checked(samples, notes)
-
-
-def list_data(data: Path | pd.DataFrame, how: Reading, root: Path | None = None) -> Listed:
-    notes = list[str]()
+def list_data(data: Path | pd.DataFrame, how: Reading, root: Path | None) -> tuple[pd.DataFrame, Context]:
+    """The data's files as a table of text, before any is opened."""
+    notes, by_name = list[str](), bool(how.stored)
     if isinstance(data, pd.DataFrame):
-        return Listed(read_table(data, notes, by_name=bool(how.stored), root=root), "DataFrame", root, notes)
+        return read_table(data, notes, by_name=by_name, root=root), Context("DataFrame", root, how, notes)
     if not data.exists():
         raise InputError(f"{data}: no such file or folder.")
     if not data.is_dir():
-        return Listed(read_table(data, notes, by_name=bool(how.stored)), str(data), data.parent, notes)
+        return read_table(data, notes, by_name=by_name), Context(str(data), data.parent, how, notes)
     files = list_files(data, how.skip)
     if slides := find_slides(data, files, how.slides_from, notes):
         table = pd.DataFrame(list_slides(data, slides, files, notes), dtype=object)
     else:
         table = read_folders(data, files, notes)
     table.index = pd.Index(table["path"], dtype=object).rename("file")
-    return Listed(table, str(data), data, notes, bool(slides))
+    return table, Context(str(data), data, how, notes, bool(slides))
 
 
-def _load_stored(
-    table: pd.DataFrame, source: str, root: Path | None, how: Reading, notes: list[str]
-) -> Samples:
+def samples_of(table: pd.DataFrame, context: Context) -> Samples:
+    context = context._replace(notes=context.notes.copy())  # an audit may try again
+    if context.how.only_training and "split" in table:
+        table = table[~table["split"].map(split_of).isin(["test", "external"])]
+    samples = _load_stored(table, context) if context.how.stored else _load_pictures(table, context)
+    classes = max(samples.classes, samples.slide_classes, key=len)
+    if not classes:
+        raise InputError(f"{samples.source}: no block has a label.")
+    if len(classes) < 2:
+        raise InputError(f"{samples.source}: the only class is {some(classes)!r}. At least two are needed.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{samples.source}: {len(classes):,} classes is over the limit of {MAX_CLASSES:,}.")
+    return replace(samples, notes=tuple(context.notes))
+
+
+def _load_pictures(table: pd.DataFrame, context: Context) -> Samples:
+    source, root, how, notes, is_slides = context
+    by_cell, lists_outlines = "x" not in table, "annotation" in table
+    table = clean_labels(with_positions(table), source, notes)
+    is_labelled = table.filter(["label", "slide_label"]).any(axis=None)
+    is_marked = "annotation" in table and bool(how.marking.given or how.marking.usual or not is_labelled)
+    if is_marked or lists_blocks(table):
+        return _load_fields(table, is_marked, by_cell, context)
+    if how.marking.given:
+        raise InputError(
+            f"--mask-classes is for fields with masks, and {source} has no 'mask' column or folder."
+        )
+    table = _with_files(_labelled(table, source, notes), context)
+    is_slides = _lists_slides(table, how) if is_slides is None else is_slides
+    if "annotation" in table and not is_slides:
+        notes.append(
+            "The masks or outlines are not used. To cut these images into blocks, add --mask-classes."
+        )
+    table = table.drop(columns=["slide", "x", "y"] if is_slides else "annotation", errors="ignore")
+    table = with_groups(table, how.group_from, source, notes)
+    if not is_slides:
+        return Samples(table.sort_values("id").reset_index(drop=True), source)
+    from histozoo.data.slides.cohort import tile_cohort
+
+    if root and not lists_outlines:
+        found = pd.Series(outlines_by_name(table["path"].tolist(), root), table.index, object)
+        if found.any() and table.loc[found == "", "label"].nunique() <= 1:  # normal slides need none
+            table = table.assign(annotation=found)
+            notes.append(f"Outlines were found by name for {count((found != '').sum(), 'slide')}.")
+    patches, tiled, outside = tile_cohort(table, source, root, how, notes)
+    return Samples(patches, source, slides=tiled, tiling=how.tiling, outside=outside)
+
+
+def _load_stored(table: pd.DataFrame, context: Context) -> Samples:
     from histozoo.data.stored.listing import list_stored
 
-    table = (
-        with_positions(table)
-        if "path" in table
-        else table.drop(columns=list(PLACING), errors="ignore").assign(path="")
-    )
+    source, notes = context.source, context.notes
+    if "path" in table:
+        table = with_positions(table)
+    else:
+        table = table.drop(columns=list(PLACING), errors="ignore").assign(path="")
     table = _labelled(clean_labels(table, source, notes), source, notes)
-    return list_stored(clean_context(table, source, notes), source, root, how, notes)
+    return list_stored(clean_context(table, source, notes), context)
 
 
-def _load_fields(
-    table: pd.DataFrame,
-    is_marked: bool,
-    by_cell: bool,
-    source: str,
-    root: Path | None,
-    how: Reading,
-    notes: list[str],
-) -> Samples:
+def _load_fields(table: pd.DataFrame, is_marked: bool, by_cell: bool, context: Context) -> Samples:
     from histozoo.data.slides import fields
 
+    source, root, how, notes, _ = context
     if "slide" in table and table["slide"].nunique() >= table["path"].nunique():
         table = table.drop(columns="slide")  # only another name for the field
-    table = _with_files(clean_context(by_slide(table), source, notes), source, root, once=is_marked)
+    table = _with_files(by_slide(table), context, once=is_marked)
     table = with_groups(table, how.group_from, source, notes)
     if is_marked:
         table = table.assign(slide_label=table["label"]) if table["label"].all() else table
@@ -186,9 +186,9 @@ def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFram
         keep |= labels != ""
     if "slide" in table:
         keep |= table["slide"].isin(table.loc[keep, "slide"]) & (table["slide"] != "")
-        if (table["label"] != "").any() and (context := (keep & (table["label"] == "")).sum()):
+        if (table["label"] != "").any() and (bare := (keep & (table["label"] == "")).sum()):
             notes.append(
-                f"Patches with no label, which are predicted but not trained on or scored: {context:,}."
+                f"Patches with no label, which are predicted but not trained on or scored: {bare:,}."
             )
     if not keep.any():
         raise InputError(f"{source}: no row has a label.")
@@ -200,24 +200,15 @@ def _labelled(table: pd.DataFrame, source: str, notes: list[str]) -> pd.DataFram
     return table[keep].copy()
 
 
-def _with_files(table: pd.DataFrame, source: str, root: Path | None, once: bool = True) -> pd.DataFrame:
+def _with_files(table: pd.DataFrame, context: Context, once: bool = True) -> pd.DataFrame:
+    """Cleans the other columns too: the rows that will not be used are gone by now."""
+    source, root = context.source, context.root
+    table = clean_context(table, source, context.notes)
     refuse(table, table["path"] == "", source, "path", "is empty.")
     paths, ids = locate(table["path"], root)
-    full = pd.Series(paths, index=table.index, dtype=object)
-    faults = pd.Series(find_faults(paths), index=table.index, dtype=object)
+    full, names, faults = (pd.Series(each, table.index, object) for each in (paths, ids, find_faults(paths)))
     why = f"is no file. Relative paths start at {os.path.abspath(root or '.')}."
     refuse(table, faults == NO_FILE, source, "path", why)
     refuse(table, faults != "", source, "path", f"cannot be read: {next(filter(None, faults), '')}.")
     refuse(table, full.duplicated() & once, source, "path", "is listed twice. Keep one row.")
-    return table.assign(path=full, id=pd.Series(ids, index=table.index, dtype=object))
-
-
-def _checked(samples: Samples, notes: list[str]) -> Samples:
-    classes = max(samples.classes, samples.slide_classes, key=len)
-    if not classes:
-        raise InputError(f"{samples.source}: no block has a label.")
-    if len(classes) < 2:
-        raise InputError(f"{samples.source}: the only class is {some(classes)!r}. At least two are needed.")
-    if len(classes) > MAX_CLASSES:
-        raise InputError(f"{samples.source}: {len(classes):,} classes is over the limit of {MAX_CLASSES:,}.")
-    return replace(samples, notes=tuple(notes))
+    return table.assign(path=full, id=names)

@@ -58,10 +58,8 @@ def look_up(texts: Sequence[str], root: Path, optional: tuple[str, ...]) -> dict
     if lost and len(lost) == len(texts) and not any(found.values()):
         level, folders = [""], []
         for _ in range(_DEPTH):
-            inner = ((folder, name) for folder in level for name in listed(folder, True))
-            level = [
-                os.path.join(*each) for each in inner if not (is_debris(each[1]) or _OURS.match(each[1]))
-            ]
+            inner = ((up, name) for up in level for name in listed(up, True) if not is_debris(name))
+            level = [os.path.join(up, name) for up, name in inner if not _OURS.match(name)]
             folders += level
         below = by_name(tuple(folders), False)
         for text, path in lost.items():

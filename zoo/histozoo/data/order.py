@@ -62,9 +62,7 @@ def _by_number(classes: Sequence[str]) -> dict[str, float]:
     words = {match[1].casefold().strip(" _+-") for match in matches}
     if len(words) != 1 or _WHO.fullmatch(words.pop()):
         return {}
-    ranks = {
-        match[0]: float(match[2].replace(",", ".")) * (-1 if match[1] == "-" else 1) for match in matches
-    }
+    ranks = {each[0]: float(each[2].replace(",", ".")) * (-1 if each[1] == "-" else 1) for each in matches}
     return {} if _has_code(sorted(ranks.values())) else ranks
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
@@ -31,15 +31,6 @@ class Portion:
         return digest([fold.train for fold in self.folds])
 
 
-@dataclass(frozen=True)
-class _Order:
-    """One fold's units in one draw. The first `least` of them hold every class."""
-
-    fold: Fold
-    units: Array
-    least: int
-
-
 def make_portions(
     samples: Samples,
     split: Split,
@@ -52,35 +43,27 @@ def make_portions(
     """Largest first. `published` has a study's own counts, for data with as many groups as its largest."""
     totals = {fold.name: len(np.unique(split.units[fold.train])) for fold in split.folds}
     total, word = float(np.mean(list(totals.values()))), group_word(samples, split)
-    if counts and max(counts) > max(totals.values()):
-        raise InputError(
-            f"--train-groups {max(counts)}: only {max(totals.values()):,} {word} are there to train on."
-        )
+    if counts and max(counts) > (most := max(totals.values())):
+        raise InputError(f"--train-groups {max(counts)}: only {most:,} {word} are there to train on.")
     published = published if published and max(published.values()) == total else {}
-    orders: list[_Order] = []
+    orders = cache(lambda: _orders(samples, split, seed, draws))
 
     def portion(fraction: float, number: int | None, asked: dict[str, float]) -> Portion:
         sizes = {name: min(own, number or int(fraction * own + 0.5)) for name, own in totals.items()}
         if sizes == totals:
-            return Portion(
-                1.0 if "train_groups" in asked else float(fraction), round(total, 1), split.folds, True, asked
-            )
-        orders[:] = orders or _orders(samples, split, seed, draws)
-        least = {name: max(each.least for each in orders if each.fold.name == name) for name in totals}
-        taken = {name: max(sizes[name], least[name]) for name in totals}
-        folds = [
-            replace(
-                own.fold,
-                train=own.fold.train[np.isin(split.units[own.fold.train], own.units[: taken[own.fold.name]])],
-            )
-            for own in orders
-        ]
+            return Portion(float(fraction), round(total, 1), split.folds, True, asked)
+        taken, folds = dict(sizes), []
+        for fold, _, least in orders():
+            taken[fold.name] = max(taken[fold.name], least)
+        for fold, units, _ in orders():
+            is_taken = np.isin(split.units[fold.train], units[: taken[fold.name]])
+            folds.append(replace(fold, train=fold.train[is_taken]))
         n_groups = round(float(np.mean(list(taken.values()))), 1)
         raised = f"It takes {n_groups:g} {word} to hold every class, so no share is smaller."
         fraction = round(n_groups / total, 4) if "train_groups" in asked else fraction
         return Portion(fraction, n_groups, folds, False, asked, [raised] * (taken != sizes))
 
-    made = [portion(0, n, {"train_groups": n}) for n in set(counts)]
+    made = [portion(1, n, {"train_groups": n}) for n in set(counts)]
     made += [portion(share, published.get(share), {"fractions": share}) for share in set(fractions)]
     return sorted(made, key=lambda each: -each.fraction)
 
@@ -95,21 +78,20 @@ def group_word(samples: Samples, split: Split) -> str:
     return f"{fitting[0]}s" if fitting else "patches"
 
 
-def _orders(samples: Samples, split: Split, seed: int, draws: int) -> list[_Order]:
+def _orders(samples: Samples, split: Split, seed: int, draws: int) -> list[tuple[Fold, Array, int]]:
+    """Each fold in each draw, its units in order, and how many of the first it takes to hold every class."""
     has = np.zeros((split.units.max() + 1, 0), bool)
     for column in ("slide_label", "label"):
         names = class_order(labels := samples.column(column))
         own = np.zeros((len(has), len(names) + 1), bool)
         own[split.units, positions(labels, names)] = True
         has = np.c_[has, own[:, :-1]]  # the last column took the unlabelled
-    return [
-        _Order(
-            replace(fold, draw=draw),
-            *_order(np.unique(split.units[fold.train]), has, np.random.default_rng([seed, draw, at, 3])),
-        )
-        for draw in range(draws)
-        for at, fold in enumerate(split.folds)
-    ]
+    orders = []
+    for draw in range(draws):
+        for at, fold in enumerate(split.folds):
+            units, rng = np.unique(split.units[fold.train]), np.random.default_rng([seed, draw, at, 3])
+            orders.append((replace(fold, draw=draw), *_order(units, has, rng)))
+    return orders
 
 
 def _order(units: Array, has: Array, rng: np.random.Generator) -> tuple[Array, int]:

@@ -10,9 +10,8 @@ def with_positions(table: pd.DataFrame) -> pd.DataFrame:
     if columns.shape[1] == 2 and "x" not in table:
         are_numbers = columns.stack().str.fullmatch(r"[\d.,eE+]*\d")
         # Where rows share a picture they can be nothing else, so a faulty one is named later.
-        if 2 * table["path"].nunique() <= len(table) or (
-            (fields is not None or "slide" in table) and are_numbers.all()
-        ):
+        are_shared = 2 * table["path"].nunique() <= len(table)
+        if are_shared or ((fields is not None or "slide" in table) and are_numbers.all()):
             table = table.assign(x=columns["column"], y=columns["row"])
     if fields is None or fields.nunique() < 2 or not {"x", "y"} <= set(table) or lists_blocks(table):
         return table
@@ -29,14 +28,12 @@ def with_positions(table: pd.DataFrame) -> pd.DataFrame:
 
 def lists_blocks(table: pd.DataFrame) -> bool:
     """Whether its rows are places in larger images, and not files of their own."""
-    return {"x", "y"} <= set(table) and 2 * table["path"].nunique() <= len(
-        table.drop_duplicates(["path", "x", "y"])
-    )
+    place = ["path", "x", "y"]
+    return {"x", "y"} <= set(table) and 2 * table["path"].nunique() <= len(table.drop_duplicates(place))
 
 
 def by_slide(table: pd.DataFrame) -> pd.DataFrame:
     """For a table of fields: those from one slide stay together, where no patient is named."""
-    is_group = "slide" in table and not {"group", "patient"} & set(table)
-    return (
-        table.rename(columns={"slide": "group"}) if is_group else table.drop(columns="slide", errors="ignore")
-    )
+    if {"group", "patient"} & set(table):
+        return table.drop(columns="slide", errors="ignore")
+    return table.rename(columns={"slide": "group"})

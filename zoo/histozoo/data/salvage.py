@@ -34,15 +34,15 @@ def salvage(data: Path | pd.DataFrame, how: Reading, left_out: LeftOut) -> Sampl
                 broken[str(np.ravel(row["path"])[0])] = str(result)
             yield result
 
-    watched, listed = replace(how, each=each), list_data(data, how)
+    table, context = list_data(data, replace(how, each=each), None)
     try:
-        return samples_of(listed, watched)
+        return samples_of(table, context)
     except InputError as error:
         # For stored features it names every bad file, and missing ones are left out anyway.
-        if how.stored or not (table := listed.table)["path"].all():
+        if how.stored or not table["path"].all():
             raise
         refusal = error
-    paths, ids = (pd.Series(each, table.index, object) for each in locate(table["path"], listed.root))
+    paths, ids = (pd.Series(each, table.index, object) for each in locate(table["path"], context.root))
     broken |= {path: fault for path, fault in zip(paths, find_faults(paths), strict=True) if fault}
     again, tried = paths.duplicated() & (not lists_blocks(with_positions(table))), len(table)
     left_out.repeated = table.assign(id=ids)[paths.isin(paths[again])]
@@ -50,6 +50,6 @@ def salvage(data: Path | pd.DataFrame, how: Reading, left_out: LeftOut) -> Sampl
     while 0 < (keep := ~(again | paths.isin(broken))).sum() < tried:
         left_out.unreadable = {ids[at]: broken[paths[at]] for at in table.index[paths.isin(broken)]}
         with suppress(InputError):
-            return samples_of(listed._replace(table=table[keep]), watched)
+            return samples_of(table[keep], context)
         tried = keep.sum()
     raise refusal

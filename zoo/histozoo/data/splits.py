@@ -35,9 +35,8 @@ class Fold:
 
     @property
     def tested(self) -> Array:
-        return np.concatenate(
-            [self.train[:0], *(rows for name, rows in self.held_out.items() if name != "val")]
-        )
+        parts = [rows for name, rows in self.held_out.items() if name != "val"]
+        return np.concatenate([self.train[:0], *parts])
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def make_split(
     units = copies.near
     if (column := grouping(samples)) and rule == "auto":
         units = link(samples.column(column), units)
-    external = given == "external"
+    inside = given != "external"
     labels = samples.column("label" if samples.classes[1:] else "slide_label")
 
     if is_given:
@@ -75,35 +74,28 @@ def make_split(
     else:
         sides = np.full(len(table), "external", dtype=object)
         if rule == "auto" and "fold" in table:
-            _refuse_empty(samples, "fold", ~external)
-            sides[~external], how = samples.column("fold")[~external], "The data's own {} folds"
-        elif external.all():
+            _refuse_empty(samples, "fold", inside)
+            sides[inside], how = samples.column("fold")[inside], "The data's own {} folds"
+        elif not inside.any():
             raise InputError(f"{samples.source}: every sample is external, so none is left to train on.")
         else:
-            dealt = (
-                _deal_slides
-                if samples.are_cut and not samples.are_fields and rule == "auto"
-                else _deal_patches
-            )
-            sides[~external] = dealt(samples, labels, units, ~external, seed).astype(str).astype(object)
+            if samples.are_cut and not samples.are_fields and rule == "auto":
+                dealt = _deal_slides(samples, labels, units, inside, seed)
+            else:
+                dealt = deal(units[inside], positions(labels[inside], class_order(labels)), N_FOLDS, seed)
+            sides[inside] = dealt.astype(str).astype(object)
             how = "{} random stratified folds" if rule == "random" else "{} stratified folds"
-        folds = _cross_validation(samples, sides, external)
-        description = how.format(len(set(sides[~external])))
+        folds = _cross_validation(samples, sides, inside)
+        description = how.format(len(set(sides[inside])))
         if not cross_validate:
-            sides[~external] = np.where(sides[~external] == folds[0].name, "test", "train").astype(object)
-            folds, description = _one_fold(
-                samples, sides, f"One of {description[0].lower()}{description[1:]}"
-            )
+            sides[inside] = np.where(sides[inside] == folds[0].name, "test", "train").astype(object)
+            folds, description = _one_fold(samples, sides, f"One of {description.lower()}")
 
     check_copies(samples, copies, sides, notes)
     description += "; " + describe_groups(samples, sides, rule == "random", notes)
     check_classes(samples.source, labels, {fold.name: fold.train for fold in folds}, units, notes)
     notes += [confound.text for confound in find_confounds(samples)[:_MOST_CONFOUNDS]]
     return Split(description, folds, sides, units, notes)
-
-
-def _deal_patches(samples: Samples, labels: Array, units: Array, among: Array, seed: int) -> Array:
-    return deal(units[among], positions(labels[among], class_order(labels)), N_FOLDS, seed)
 
 
 def _deal_slides(samples: Samples, labels: Array, units: Array, among: Array, seed: int) -> Array:
@@ -119,13 +111,9 @@ def _deal_slides(samples: Samples, labels: Array, units: Array, among: Array, se
 def without_test(split: Split) -> Split:
     """For a start that other data will test: what would be tested only chooses the epoch."""
     (fold,) = split.folds
-    return Split(
-        split.description.replace(" test", " val"),
-        [Fold(fold.name, fold.train, {"val": fold.held_out["test"]})],
-        np.where(split.sides == "test", "val", split.sides),
-        split.units,
-        [],
-    )
+    folds = [Fold(fold.name, fold.train, {"val": fold.held_out["test"]})]
+    sides = np.where(split.sides == "test", "val", split.sides)
+    return Split(split.description.replace(" test", " val"), folds, sides, split.units, [])
 
 
 def _refuse_empty(samples: Samples, column: str, among: Array | bool = True) -> None:
@@ -156,17 +144,17 @@ def _one_fold(samples: Samples, sides: Array, name: str) -> tuple[list[Fold], st
     return [Fold("0", parts.pop("train"), parts)], f"{name} ({sizes})"
 
 
-def _cross_validation(samples: Samples, sides: Array, external: Array) -> list[Fold]:
-    names = sorted(set(sides[~external]), key=natural_key)
+def _cross_validation(samples: Samples, sides: Array, inside: Array) -> list[Fold]:
+    names = sorted(set(sides[inside]), key=natural_key)
     if len(names) < 2:
         raise InputError(
             f"{samples.source}: all samples share one fold, group or slide, so none can be held out. "
             "Check that column, or ignore it with --split random."
         )
     folds = [
-        Fold(name, np.flatnonzero((sides != name) & ~external), {"test": np.flatnonzero(sides == name)})
+        Fold(name, np.flatnonzero((sides != name) & inside), {"test": np.flatnonzero(sides == name)})
         for name in names
     ]
-    if external.any():  # one more model, so that each external sample is predicted once
-        folds.append(Fold("all", np.flatnonzero(~external), {"external": np.flatnonzero(external)}))
+    if not inside.all():  # one more model, so that each external sample is predicted once
+        folds.append(Fold("all", np.flatnonzero(inside), {"external": np.flatnonzero(~inside)}))
     return folds

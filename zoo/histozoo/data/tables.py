@@ -86,10 +86,8 @@ def _with_split(found: dict[str, int], cells: pd.DataFrame, header: list[str], n
     if "split" in found:
         return found
     taken = {at for column, at in found.items() if column != "fold"}
-    words = {at: set(cells[at]) for at in cells if at not in taken}
-    places = [
-        at for at, own in words.items() if len(own) < 20 and set(map(split_of, own)) - {None} > {"train"}
-    ]
+    words = {at: own for at in cells if at not in taken and len(own := set(cells[at])) < 20}
+    places = [at for at, own in words.items() if set(map(split_of, own)) - {None} > {"train"}]
     if places[1:]:
         raise InputError(f"{name}: {some(header[at] for at in places)} each hold a split. Name one 'split'.")
     if not places:

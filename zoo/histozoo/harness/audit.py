@@ -1,5 +1,6 @@
 """`histozoo.audit`: what in a data set would flatter a model, or stop a run."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -84,11 +85,10 @@ def audit(
 
 def _contact_sheet(scanned: Scan, found: Sequence[Finding]) -> bytes | None:
     ids, cells = scanned.samples.column("id"), []
-    shown = [
-        (finding, pair)
-        for finding in found
-        for pair in finding.pairs[:: -(-len(finding.pairs) // _PAIRS_EACH) or 1]
-    ]
+    shown = []
+    for finding in found:
+        step = math.ceil(len(finding.pairs) / _PAIRS_EACH) or 1
+        shown += [(finding, pair) for pair in finding.pairs[::step]]
     for finding, pair in shown[:_MOST_PAIRS]:
         cell = PIL.Image.new("RGB", (2 * _SIDE_PX + _GAP_PX, _SIDE_PX + _BAR_PX), COLOURS[finding.level])
         for place, at in enumerate(pair):

@@ -64,9 +64,8 @@ def _cross_validated(features: Array, labels: Array, folds: Array) -> Array:
     from threadpoolctl import threadpool_limits
 
     guesses = np.full(len(labels), -1)
-    model = make_pipeline(
-        StandardScaler(), LogisticRegression(alpha=10, class_weight="balanced", max_iter=1000)
-    )
+    regression = LogisticRegression(alpha=10, class_weight="balanced", max_iter=1000)
+    model = make_pipeline(StandardScaler(), regression)
     with threadpool_limits(1):  # more only wait for each other, and took several times as long
         for held in folds == np.unique(folds)[:, None]:
             if len(set(labels[~held])) > 1:

@@ -141,27 +141,22 @@ def _download(file: Download.File, folder: Path) -> Path:
 
     pooch.get_logger().setLevel(logging.WARNING)  # its remarks are for programmers
     way_out = f"Fetch again, or download it yourself as {folder / file.name} and then fetch."
+    bar = tqdm(desc=file.name, total=file.size_bytes, unit="B", unit_scale=True, disable=None, leave=False)
     # pooch would set the total to 0 where the host gives no length.
-    with tqdm(
-        desc=file.name, total=file.size_bytes, unit="B", unit_scale=True, disable=None, leave=False
-    ) as bar:
-        steps = SimpleNamespace(update=bar.update, reset=bar.reset, close=bar.close)
-        as_stored = {"Accept-Encoding": "identity"}  # or a .gz file may arrive unpacked
-        downloader = pooch.HTTPDownloader(progressbar=steps, chunk_size=1 << 16, headers=as_stored)
-        try:
-            return Path(
-                pooch.retrieve(
-                    file.url, file.checksum, file.name, folder / _WORK / "scratch", None, downloader
-                )
-            )
-        except OSError as error:  # the errors of requests are among them
-            if error.errno:
-                raise
-            raise InputError(f"Cannot download {file.url} ({describe(error)}). {way_out}") from None
-        except ValueError:
-            raise InputError(
-                f"What came from {file.url} does not match its checksum, {file.checksum}. {way_out}"
-            ) from None
+    steps = SimpleNamespace(update=bar.update, reset=bar.reset, close=bar.close)
+    as_stored = {"Accept-Encoding": "identity"}  # or a .gz file may arrive unpacked
+    downloader = pooch.HTTPDownloader(progressbar=steps, chunk_size=1 << 16, headers=as_stored)
+    scratch = folder / _WORK / "scratch"
+    try:
+        with bar:
+            return Path(pooch.retrieve(file.url, file.checksum, file.name, scratch, None, downloader))
+    except OSError as error:  # the errors of requests are among them
+        if error.errno:
+            raise
+        raise InputError(f"Cannot download {file.url} ({describe(error)}). {way_out}") from None
+    except ValueError:
+        why = f"What came from {file.url} does not match its checksum, {file.checksum}."
+        raise InputError(f"{why} {way_out}") from None
 
 
 def _unpacked(archive: Path, folder: Path) -> list[str]:

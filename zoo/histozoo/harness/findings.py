@@ -38,18 +38,14 @@ def of_copies(samples: Samples, copies: Copies) -> Iterator[Finding]:
     ids, left = samples.column("id"), np.ones(len(samples.table), bool)
 
     def found(level: Level, check: str, text: str, pairs: Array, values: Array) -> Iterator[Finding]:
-        cases = [
-            Case(
-                ids[a],
-                ids[b],
-                copies.relation(a, b) + f", {values[a]} and {values[b]}" * (values[a] != values[b]),
-            )
-            for a, b in pairs
-        ]
+        cases = []
+        for a, b in pairs:
+            apart = f", {values[a]} and {values[b]}" if values[a] != values[b] else ""
+            cases.append(Case(ids[a], ids[b], copies.relation(a, b) + apart))
         if cases:
             yield Finding(level, check, f"{text}: {len(cases):,}.", cases, pairs.tolist())
 
-    for word, column in (*zip(_SIDES, _SIDES, strict=True), (word_for(samples), grouping(samples) or "")):
+    for word, column in (("split", "split"), ("fold", "fold"), (word_for(samples), grouping(samples))):
         pairs = _parted(copies.near, values := _named(samples, column))
         pairs = pairs[left[pairs[:, 1]]]
         left[pairs[:, 1]] = False
@@ -65,11 +61,9 @@ def of_copies(samples: Samples, copies: Copies) -> Iterator[Finding]:
 
 def of_groups(samples: Samples) -> Iterator[Finding]:
     if (word := word_for(samples)) != "group":
-        text = (
-            "No groups are known, so one patient may lie on both sides. Give a group column, or --group-from."
-        )
-        yield Finding("warning", "no-groups", text)
-    groups = samples.column(grouping(samples) or "")
+        text = "No groups are known, so one patient may lie on both sides."
+        yield Finding("warning", "no-groups", f"{text} Give a group column, or --group-from.")
+    groups = samples.column(grouping(samples))
     for column in _SIDES if word else ():
         pairs = _parted(groups, sides := _named(samples, column))
         pairs = pairs[np.unique(pairs[:, 0], return_index=True)[1]]

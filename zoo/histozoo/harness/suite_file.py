@@ -3,7 +3,6 @@
 import os
 import re
 import tomllib
-import types
 import typing
 from annotationlib import Format
 from collections.abc import Mapping, Sequence
@@ -46,10 +45,9 @@ def open_suite(given: str | os.PathLike[str], registry: Registry) -> tuple[Use[S
         tree = _keyed({"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig")))
         kinds = {name: kind for name, kind in _hints(Suite).items() if name not in _CODE}
         values = _table(tree, kinds | _FLAGS, "")
+        placed = partial(_from_folder, path.parent, registry)
         for name in values.keys() & {"recipes", "methods", "baselines"}:
-            values[name] = [
-                each.mapped(partial(_from_folder, path.parent, registry)) for each in values[name]
-            ]
+            values[name] = [each.mapped(placed) for each in values[name]]
         suite = Suite(**{name: value for name, value in values.items() if name in kinds})
         if not suite.name.strip():
             raise InputError("name is empty.")
@@ -103,9 +101,7 @@ def _keyed(tree: Mapping[str, Any]) -> dict[str, Any]:
     return {key.replace("-", "_").lower(): value for key, value in tree.items()}
 
 
-def _table(tree: Any, kinds: Mapping[str, Any], where: str) -> dict[str, Any]:
-    if not isinstance(tree, dict):
-        raise InputError(f"{where.rstrip('.')} should be a table.")
+def _table(tree: dict[str, Any], kinds: Mapping[str, Any], where: str) -> dict[str, Any]:
     for key in (key for key in _keyed(tree) if key not in kinds):
         raise InputError(f"there is no key {where + key!r}. {suggest(key, kinds)}")
     return {key: _value(value, kinds[key], where + key) for key, value in _keyed(tree).items()}
@@ -113,19 +109,20 @@ def _table(tree: Any, kinds: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 def _value(value: Any, kind: Any, where: str) -> Any:
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (typing.Union, types.UnionType):
+    if origin is typing.Union:
         options = [each for each in inner if each is not type(None)]
         is_word = isinstance(value, str) and not value[:1].isdigit()  # "0.5" is a number in quotes
         return _value(value, options[-1 if is_word else 0], where)
     if kind is Recipe:
         return Recipe(value) if isinstance(value, str) else Recipe.from_tree(value)
-    if kind in (histozoo.Tiling, histozoo.Published):
+    is_record = kind in (histozoo.Tiling, histozoo.Published)
+    if (is_record or origin is Mapping) and not isinstance(value, dict):
+        raise InputError(f"{where} should be a table.")
+    if is_record:
         return kind(**_table(value, _hints(kind), f"{where}."))
     if origin is Sequence:
         return [_value(each, inner[0], where) for each in (value if isinstance(value, list) else [value])]
     if origin is Mapping:
-        if not isinstance(value, dict):
-            raise InputError(f"{where} should be a table.")
         return {key: _value(each, inner[1], f"{where}.{key}") for key, each in value.items()}
     if origin is Literal:
         if (word := str(value).lower()) not in inner:

@@ -1,10 +1,10 @@
 """Where the features of each sample lie."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,11 @@ from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError
 from histozoo.api.tiling import Tiling
 from histozoo.data.stored.files import FeatureFile
+
+if TYPE_CHECKING:
+    from histozoo.data.loading import Reading
+
+Held = Literal["patches", "bags", "vectors"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +71,9 @@ class Storage:
     """What samples have in place of pixels."""
 
     backbones: Mapping[Path, Features]
-    kind: Literal["patches", "bags", "vectors"]
+    kind: Held
     """The patches that the data listed, all the patches of its slides, or one sample a slide."""
-    tiling: Tiling | None = None
+    tiling: Tiling | None
     """Only for how many patches of a slide may train."""
 
     @property
@@ -76,10 +81,11 @@ class Storage:
         return next(iter(self.backbones.values()))
 
 
-def gather(files: Sequence[FeatureFile], places: Array, each: Callable[..., Any]) -> Features:
+def gather(files: Sequence[FeatureFile], places: Array, kind: Held, how: Reading) -> Storage:
     """Reads the files that `places` point to, so that the bad ones are named before any long work."""
     from histozoo.data.slides.cohort import for_each
 
+    assert how.stored
     which, used = pd.factorize(places[:, 0])
     first, *others = files = [files[at] for at in used]
     for odd in (file for file in others if file.width != first.width):
@@ -91,5 +97,6 @@ def gather(files: Sequence[FeatureFile], places: Array, each: Callable[..., Any]
     if len(named) > 1:
         both = " and ".join(f"{path} is from {name}" for name, path in list(named.items())[:2])
         raise InputError(f"{both}. Keep each encoder's files in a folder of their own.")
-    contents = for_each({file.path: file for file in files}, FeatureFile.read, each, "files")
-    return Features(files, list(contents.values()), np.column_stack([which, places[:, 1]]).astype("<i8"))
+    contents = for_each({file.path: file for file in files}, FeatureFile.read, how.each, "files")
+    features = Features(files, list(contents.values()), np.column_stack([which, places[:, 1]]).astype("<i8"))
+    return Storage({how.stored: features}, kind, how.tiling if kind == "bags" else None)

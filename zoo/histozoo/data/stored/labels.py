@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,18 +16,14 @@ from histozoo.data.slides.slide import open_slide, stamp
 from histozoo.data.stored.files import FeatureFile
 
 if TYPE_CHECKING:
-    from histozoo.data.loading import Reading
+    from histozoo.data.loading import Context
 
 
 def label_patches(
-    slides: pd.DataFrame,
-    files: Sequence[FeatureFile],
-    parts: Sequence[pd.DataFrame],
-    root: Path | None,
-    how: Reading,
-    notes: list[str],
+    slides: pd.DataFrame, files: Sequence[FeatureFile], parts: Sequence[pd.DataFrame], context: Context
 ) -> tuple[Array, str | None]:
     """With the class of tissue outside the outlines. Each slide has a file, and a part with its patches."""
+    root, how, notes = context.root, context.how, context.notes
     if not any(paths := annotation_paths(slides, root)):
         return np.full(sum(map(len, parts)), "", dtype=object), None
     listed = zip(slides.assign(annotation=paths).to_dict("records"), files, parts, strict=True)
