@@ -78,9 +78,7 @@ def draw_up(record: Backbone, options: Mapping[str, Any], code: Any) -> Blueprin
 
         weights.append(state_digest(record, options))
     weights_digest = digest(weights or revision)
-    settings = {
-        name: getattr(record, name) for name in NETWORK_SETTINGS if name not in ("weights", "revision")
-    }
+    settings = {name: getattr(record, name) for name in set(NETWORK_SETTINGS) - {"weights", "revision"}}
     # Only where set, so that a record without them keeps its key. `architecture` is in the files' digest.
     settings |= {"timm_args": dict(record.timm_args)} if record.timm_args else {}
     settings |= {"model_type": record.model_type} if record.model_type else {}

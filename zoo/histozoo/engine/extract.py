@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _CHUNK_BYTES = 128 << 20
 _CHUNK_SECONDS = 0.75
+Viewed = tuple[dict[int, list[Image]], float]
+"""The views of each sample, and the seconds that one sample's took."""
 
 
 class Views(Protocol):
@@ -44,7 +46,7 @@ class Job:
     open: Callable[[], Runner]
     error: Exception | None = None
     computed: int = 0
-    _shape: tuple[int, ...] | None = field(default=None, repr=False)
+    _shape: tuple[int, ...] | None = None
 
     def keys(self, scan: Scan) -> list[bytes]:
         return self.views.keys if self.views else scan.digests.tolist()
@@ -77,7 +79,7 @@ def extract(jobs: Sequence[Job], scan: Scan, span: range | None = None) -> None:
         decoded = ahead(decoded) if hardware.feeds_a_gpu() else decoded
         try:
             for images, decoding in _waits(decoded):
-                transformed: dict[Views | None, tuple[dict[int, list[Image]], float]] = {}
+                transformed: dict[Views | None, Viewed] = {}
                 for job in jobs:
                     if job.error or not (mine := [at for at in images if at in wanted[job]]):
                         continue
@@ -91,17 +93,15 @@ def extract(jobs: Sequence[Job], scan: Scan, span: range | None = None) -> None:
                         features = run_job(job, runners[job], [views[at] for at in mine], pool)
                         seconds = (time.perf_counter() - began) / len(mine), decoding + transforming
                         if not (finite := np.isfinite(features).all(axis=(1, 2))).all():
-                            raise InputError(
-                                f"{job.name} gave NaN or infinity for {scan.name(mine[finite.argmin()])}."
-                            )
+                            name = scan.names[mine[finite.argmin()]]
+                            raise InputError(f"{job.name} gave NaN or infinity for {name}.")
                     except Exception as error:
                         job.error = error
                         continue
                     if job in writes:
                         writes.pop(job).result()
-                    writes[job] = writer.submit(
-                        job.store.add, [keys[job][at] for at in mine], features, seconds
-                    )
+                    own_keys = [keys[job][at] for at in mine]
+                    writes[job] = writer.submit(job.store.add, own_keys, features, seconds)
                     job.computed += len(mine)
                 bar.update(len(images))
                 if all(job.error or job.computed == len(wanted[job]) for job in jobs):
@@ -139,9 +139,7 @@ def _waits(chunks: Iterator[dict[int, Image]]) -> Iterator[tuple[dict[int, Image
         began = time.perf_counter()
 
 
-def _views(
-    pool: Executor, views: Views | None, images: dict[int, Image]
-) -> tuple[dict[int, list[Image]], float]:
+def _views(pool: Executor, views: Views | None, images: dict[int, Image]) -> Viewed:
     if not views:
         return {at: [image] for at, image in images.items()}, 0.0
     began = time.perf_counter()

@@ -4,7 +4,6 @@ import math
 import os
 import platform
 import re
-import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -41,7 +40,8 @@ def quotas(root: Path = Path("/")) -> Iterator[int]:
             folder = root / "sys/fs/cgroup" / controllers / own
             with suppress(OSError, ValueError):  # no quota reads "max", or -1
                 quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
-                yield from [math.ceil(quota / period)] * (quota > 0)
+                if quota > 0:
+                    yield math.ceil(quota / period)
 
 
 @cache
@@ -50,11 +50,10 @@ def cpu() -> dict[str, str]:
     fields: dict[str, str] = {}
     if (cpuinfo := Path("/proc/cpuinfo")).exists():
         fields = dict(re.findall(r"^(.+?)\s*: (.*)$", cpuinfo.read_text().split("\n\n")[0], re.MULTILINE))
-    name = (
-        fields.get("model name") or _ask("sysctl", "-n", "machdep.cpu.brand_string") or platform.processor()
-    )
+    name = fields.get("model name") or _ask("sysctl", "-n", "machdep.cpu.brand_string")
+    name = name or platform.processor() or platform.machine()
     family = f" (family {fields['cpu family']}, model {fields['model']})" if "cpu family" in fields else ""
-    return {"name": (name or platform.machine()) + family, "flags": fields.get("flags", "")}
+    return {"name": name + family, "flags": fields.get("flags", "")}
 
 
 def cpu_has_bf16() -> bool:
@@ -111,9 +110,6 @@ def versions(packages: Iterable[str]) -> dict[str, str | None]:
 
 
 def _ask(*command: str) -> str:
-    if shutil.which(command[0]):
-        with suppress(subprocess.SubprocessError):
-            return subprocess.run(
-                command, capture_output=True, text=True, timeout=20, check=True
-            ).stdout.strip()
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=20).strip()
     return ""

@@ -15,9 +15,8 @@ def probe_images(count: int = 8, size_px: int = 128, seed: int = 0) -> list[Imag
     images = []
     for grain in np.geomspace(8, 64, count).astype(int):
         noise = resize(rng.integers(256, size=(grain, grain, 3), dtype=np.uint8), size_px, "bicubic") / 255
-        amounts = noise[..., :2] ** (3, 1) * rng.uniform(0.5, 2.5, 2) + rng.normal(
-            0, 0.03, (size_px, size_px, 2)
-        )
+        amounts = noise[..., :2] ** (3, 1) * rng.uniform(0.5, 2.5, 2)
+        amounts += rng.normal(0, 0.03, amounts.shape)
         images.append((255 * np.exp(-amounts.clip(0) @ _STAINS)).astype(np.uint8))
     return images
 

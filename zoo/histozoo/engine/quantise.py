@@ -94,26 +94,21 @@ def _round_filters(graph: Any, batches: Sequence[Array], levels: float) -> None:
     ]
     if not layers:
         return
-    tapped = ov.Model([op.input_value(0) for op in layers], graph.get_parameters())
-    compiled = _compiled(tapped)
+    compiled = _compiled(ov.Model([op.input_value(0) for op in layers], graph.get_parameters()))
     filters = [op.input_value(1).get_node().get_data() for op in layers]
     moments: list[Any] = [0] * len(layers)
     for batch in batches:
         inputs = compiled(batch)
         for at, own in enumerate(filters):
-            maps = inputs[at]
-            maps = np.pad(
-                maps, [(0, 0), (0, 0), *((0, n) for n in np.subtract(own.shape, maps.shape)[2:].clip(0))]
-            )
+            lacking = np.subtract(own.shape, inputs[at].shape)[2:].clip(0)
+            maps = np.pad(inputs[at], [(0, 0), (0, 0), *((0, n) for n in lacking)])
             windows = sliding_window_view(maps, own.shape[2:], (2, 3))
             step = max(1, windows.shape[2] // _PLACES)
             rows = windows[:, :, ::step, ::step].transpose(0, 2, 3, 1, 4, 5).reshape(-1, own[0].size)
             moments[at] += (rows := rows.astype(float)).T @ rows
     for op, own, moment in zip(layers, filters, moments, strict=True):
-        rounded = (
-            round_together(own.reshape(len(own), -1), moment, levels).reshape(own.shape).astype(own.dtype)
-        )
-        op.input(1).replace_source_output(ov.opset13.constant(rounded).output(0))
+        rounded = round_together(own.reshape(len(own), -1), moment, levels).reshape(own.shape)
+        op.input(1).replace_source_output(ov.opset13.constant(rounded.astype(own.dtype)).output(0))
 
 
 def round_together(weights: Array, moment: Array, levels: float = 127) -> Array:

@@ -82,8 +82,8 @@ def prepare(blueprint: Blueprint, device: str, precision: str) -> Runtime:
     if device == "auto" and not hardware.gpu_hint():
         device = "cpu"
     machine = [hardware.cpu(), device, device != "cpu" and hardware.gpu_hint()]
-    folder = cache.use("graphs", digest([blueprint.key, machine, hardware.versions(["openvino", "torch"])]))
-    checked = _recall(folder) or _check_into(folder, partial(_check, blueprint, device))
+    identity = [blueprint.key, machine, hardware.versions(["openvino", "torch"])]
+    folder, checked = _once(identity, partial(_check, blueprint, device))
 
     strays = checked.straying
     hardware.check_native(precision, strays)
@@ -100,8 +100,8 @@ def _in_int8(blueprint: Blueprint, device: str) -> Runtime:
     exact = prepare(blueprint, "cpu", "fp32")
     if why := exact.checked.fallback:
         raise InputError(f"{blueprint.record.name} cannot run in int8, which needs OpenVINO ({why}).")
-    folder = cache.use("graphs", digest([exact.folder.name, _INT8_VERSION, hardware.version("nncf")]))
-    checked = _recall(folder) or _check_into(folder, partial(_check_int8, exact))
+    identity = [exact.folder.name, _INT8_VERSION, hardware.version("nncf")]
+    folder, checked = _once(identity, partial(_check_int8, exact))
     refuse_if_astray(blueprint.record.name, checked.straying["int8"], "synthetic images")
     return Runtime(blueprint, folder, checked, "int8", exact)
 
@@ -142,7 +142,11 @@ def _recall(folder: Path) -> Checked | None:
     return None
 
 
-def _check_into(folder: Path, check: Callable[[Path, Executor], Checked]) -> Checked:
+def _once(identity: Any, check: Callable[[Path, Executor], Checked]) -> tuple[Path, Checked]:
+    """The cache's folder for a check, and its outcome."""
+    folder = cache.use("graphs", digest(identity))
+    if checked := _recall(folder):
+        return folder, checked
     cache.make(scratch := scratch_name(folder))
     try:
         with ThreadPoolExecutor(hardware.cores()) as pool:
@@ -152,17 +156,16 @@ def _check_into(folder: Path, check: Callable[[Path, Executor], Checked]) -> Che
         try:
             scratch.rename(folder)
         except OSError:
-            if not (first := _recall(folder)):
+            if not (checked := _recall(folder)):  # another run's, whose graph is the one that will be used
                 raise
-            return first  # of another run, whose graph is the one that will be used
-        return checked
+        return folder, checked
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> Checked:
-    log.info("Preparing %s for this machine (once).", blueprint.record.name)
-    began = time.perf_counter()
+    name, began = blueprint.record.name, time.perf_counter()
+    log.info("Preparing %s for this machine (once).", name)
     from histozoo.engine import with_torch
     from histozoo.engine.networks import build
 
@@ -175,18 +178,20 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
     except Exception as error:
         if isinstance(error, InputError) or not blueprint.record.source:  # a plugin's fault stays its own
             raise
-        what = f"{blueprint.record.name} cannot take images of {preprocessing['size_px']} px"
+        what = f"{name} cannot take images of {preprocessing['size_px']} px"
         raise InputError(f"{what} ({describe(error)}).") from error
     if not np.isfinite(reference).all():
-        raise InputError(f"{blueprint.record.name} gives features that are not finite.")
+        raise InputError(f"{name} gives features that are not finite.")
 
-    def measure(open_runner: Callable[[str], Runner], precision: str) -> float | None:
-        try:
-            return straying(open_runner(precision)(images, pool), reference)
-        except RuntimeError:
-            if precision == "fp32":
-                raise
-            return None  # some operation has no 16-bit kernel
+    def measure(open_runner: Callable[[str], Runner], native: list[str], refusal: str) -> dict[str, Any]:
+        strays = dict.fromkeys(native)
+        for precision in native:
+            with suppress(RuntimeError):  # some operation has no 16-bit kernel
+                strays[precision] = straying(open_runner(precision)(images, pool), reference)
+        by = straying(open_runner("fp32")(images, pool), reference)
+        if by is None or by > MAX_STRAYING_FP32:
+            raise InputError(refusal)
+        return strays | {"fp32": by}
 
     runtime, fallback, strays = f"torch-{device}", None, {}
     if device == "cpu":
@@ -198,9 +203,8 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
                 encoder = None
                 gc.collect()
             runner = partial(_openvino_runner, folder, preprocessing)
-            strays = {name: measure(runner, name) for name in [*with_openvino.native_precisions(), "fp32"]}
-            if strays["fp32"] is None or strays["fp32"] > MAX_STRAYING_FP32:
-                raise InputError("its converted graph disagrees with PyTorch")
+            refusal = "its converted graph disagrees with PyTorch"
+            strays = measure(runner, with_openvino.native_precisions(), refusal)
             runtime = "openvino"
         except Exception as error:  # tracing and conversion can fail in any way
             if is_disk_full(error):
@@ -210,13 +214,10 @@ def _check(blueprint: Blueprint, device: str, folder: Path, pool: Executor) -> C
                 file.unlink()
     if runtime != "openvino":
         in_torch = partial(with_torch.TorchRunner, encoder or build(blueprint), device)
-        strays = {name: measure(in_torch, name) for name in [*with_torch.native_precisions(device), "fp32"]}
-        if strays["fp32"] is None or strays["fp32"] > MAX_STRAYING_FP32:
-            raise InputError(f"{blueprint.record.name} gives other features each time it sees an image.")
-
-    gpu = with_torch.gpu_name(device) if device != "cpu" else None
+        refusal = f"{name} gives other features each time it sees an image."
+        strays = measure(in_torch, with_torch.native_precisions(device), refusal)
     seconds = time.perf_counter() - began
-    return Checked(blueprint.record.name, runtime, gpu, fallback, preprocessing, strays, seconds, {})
+    return Checked(name, runtime, with_torch.gpu_name(device), fallback, preprocessing, strays, seconds, {})
 
 
 def _openvino_runner(folder: Path, preprocessing: dict[str, Any], precision: str) -> Runner:

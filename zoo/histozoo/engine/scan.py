@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -42,17 +43,14 @@ class Scan:
     kept: dict[int, Image]
     """Images that the scan decoded, as far as memory allows, so that they need not be decoded again."""
 
-    def name(self, at: int) -> str:
-        return self._names[at]
-
     @cached_property
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         return self.samples.table["id" if self.samples.slides else "path"].tolist()
 
     def reader(self, at: int) -> Callable[[], Image]:
         if (image := self.kept.pop(at, None)) is not None:
             return partial(np.asarray, image)
-        return partial(_unchanged, self.samples.reader(at), self.digests[at].tobytes(), self.name(at))
+        return partial(_unchanged, self.samples.reader(at), self.digests[at].tobytes(), self.names[at])
 
     def peek(self, at: int) -> Image:
         """Leaves a kept image for the extraction."""
@@ -76,8 +74,7 @@ class Scan:
     def _describe(self, rows: Array) -> list[Any]:
         described = []
         with ThreadPoolExecutor(hardware.cores()) as pool, progress("Comparing", len(rows), "images") as bar:
-            for start in range(0, len(rows), _CHUNK):
-                chunk = rows[start : start + _CHUNK].tolist()
+            for chunk in batched(rows.tolist(), _CHUNK, strict=False):
                 described += spread(pool, lambda at: describe(self.peek(at)), chunk)
                 bar.update(len(chunk))
         return described
@@ -117,11 +114,11 @@ def scan(samples: Samples, unreadable: dict[str, str] | None = None) -> Scan:
         progress("Reading", len(todo), "images") as bar,
     ):
         workers.expect(len(todo))
-        for start in range(0, len(todo), _CHUNK):
-            chunk, began = todo[start : start + _CHUNK], time.perf_counter()
-            reads = [samples.reader(at) if workers.are_on else partial(keep, at) for at in chunk.tolist()]
+        for chunk in map(list, batched(todo.tolist(), _CHUNK, strict=False)):
+            began = time.perf_counter()
+            reads = [samples.reader(at) if workers.are_on else partial(keep, at) for at in chunk]
             looks = workers.map(pool, [partial(_look, read) for read in reads])
-            for at, found in zip(chunk.tolist(), looks, strict=True):
+            for at, found in zip(chunk, looks, strict=True):
                 if isinstance(found, str):
                     faults[at], keys[at] = found, b""
                 elif found:
@@ -141,9 +138,8 @@ def scan(samples: Samples, unreadable: dict[str, str] | None = None) -> Scan:
             unreadable |= _causes(samples, sound, faults)
             samples = replace(samples, table=samples.table[sound].reset_index(drop=True))
         records, kept = records[sound], {}
-    return Scan(
-        samples, records["digest"], records["bytes"], records["thumbnail"], float(seconds.sum()), kept
-    )
+    total = float(seconds.sum())
+    return Scan(samples, records["digest"], records["bytes"], records["thumbnail"], total, kept)
 
 
 def _look(read: Callable[[], Image]) -> tuple[bytes, int, Array] | str | None:
@@ -165,11 +161,8 @@ def _unchanged(read: Callable[[], Image], digest: bytes, name: str) -> Image:
 
 def _causes(samples: Samples, sound: Array, faults: dict[int, str]) -> dict[str, str]:
     if samples.slides:
-        lost = _lost(samples, sound)
-        return {
-            slide: f"{number:,} of its patches ({share:.0%}) cannot be decoded"
-            for slide, number, share in lost.itertuples()
-        }
+        lost = _lost(samples, sound).itertuples()
+        return {slide: f"{n:,} of its patches ({share:.0%}) cannot be decoded" for slide, n, share in lost}
     ids, paths = samples.column("id"), samples.column("path")
     return {ids[at]: faults[at].removeprefix(f"{paths[at]}: ") for at in sorted(faults)}
 
@@ -192,9 +185,8 @@ def _picture_keys(paths: list[str]) -> list[bytes]:
     def key(path: str) -> bytes:
         if not (place := place_of(path)):
             return _file_key(path)
-        return (whole := of_stack(place.file, place.dataset)) and xxhash.xxh3_128_digest(
-            whole + b"%d" % place.row
-        )
+        whole = of_stack(place.file, place.dataset)
+        return whole and xxhash.xxh3_128_digest(whole + b"%d" % place.row)
 
     return list(map(key, paths))
 

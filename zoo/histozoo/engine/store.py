@@ -115,9 +115,7 @@ class Store:
                 continue
             values = values if at else np.empty(shape, block.dtype)
             values[positions] = block[rows]
-        if maps:
-            return Stored(Mapped(maps, places, shape, block.dtype), seconds, sorted(hardware))
-        return Stored(values, seconds, sorted(hardware))
+        return Stored(Mapped(maps, places, shape, block.dtype) if maps else values, seconds, sorted(hardware))
 
 
 class _Damaged(InputError):

@@ -183,13 +183,12 @@ def _download(record: Backbone, trusted: bool) -> Path:
     except Exception as error:  # the hub client lets its transport's errors through
         if is_disk_full(error):
             raise
-        ask = f"Ask for access at https://huggingface.co/{source}, then run `hf auth login`."
+        page = f"https://huggingface.co/{source}"
+        ask = f"Ask for access at {page}, then run `hf auth login`. If you have a copy,"
         copy = "pass a folder" if record.name == source else f"write {record.name}:weights=FOLDER"
         if isinstance(error, GatedRepoError):
-            raise WeightsError(f"{source} is gated. {ask} If you have a copy, {copy}.") from None
-        way_out = (
-            f"It is gated. {ask} If you have a copy," if record.gated else "Check the id and the network, or"
-        )
+            raise WeightsError(f"{source} is gated. {ask} {copy}.") from None
+        way_out = f"It is gated. {ask}" if record.gated else "Check the id and the network, or"
         raise WeightsError(f"Cannot download {source} ({describe(error)}). {way_out} {copy}.") from None
     if not _is_complete(folder := Path(paths[-1]).parent, own_weights):
         raise WeightsError(f"{source} holds no PyTorch weights.")

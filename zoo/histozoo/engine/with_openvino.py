@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import redirect_stderr
 from functools import cache
+from itertools import batched
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -40,9 +41,8 @@ def export(encoder: Any, folder: Path) -> None:
     import torch
 
     size_px = encoder.preprocessing["size_px"]
-    example = torch.zeros(
-        (int(np.clip(_BATCH_PIXELS // size_px**2, *_BATCHES)), size_px, size_px, 3), dtype=torch.uint8
-    )
+    batch = int(np.clip(_BATCH_PIXELS // size_px**2, *_BATCHES))
+    example = torch.zeros((batch, size_px, size_px, 3), dtype=torch.uint8)
     for name in ("openvino", "torch.fx"):
         logging.getLogger(name).setLevel(logging.ERROR)
     # A failed export prints its whole graph. The caller says why it failed.
@@ -56,9 +56,8 @@ def save_graph(graph: Any, folder: Path) -> None:
     try:
         ov.save_model(graph, folder / GRAPH, compress_to_fp16=False)
     except RuntimeError as error:  # all that it says of a full disk or quota is "iostream error"
-        raise OSError(
-            errno.ENOSPC, f"{folder.parent} has no room for a graph. Try `histozoo cache prune`."
-        ) from error
+        text = f"{folder.parent} has no room for a graph. Try `histozoo cache prune`."
+        raise OSError(errno.ENOSPC, text) from error
 
 
 def compile_graph(folder: Path, precision: str) -> Any:
@@ -83,8 +82,7 @@ class OpenVinoRunner:
         self._infer([])
 
     def __call__(self, images: Sequence[Image], pool: Executor) -> Array:
-        batches = [images[start : start + self._batch] for start in range(0, len(images), self._batch)]
-        return np.concatenate(list(pool.map(self._infer, batches)))
+        return np.concatenate(list(pool.map(self._infer, batched(images, self._batch, strict=False))))
 
     def _infer(self, images: Sequence[Image]) -> Array:
         request, pixels = self._idle.get()

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from histozoo.engine import hardware
 from histozoo.engine.resampling import find_resampler
 from histozoo.engine.work import GPU_BATCH
 
-TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+log = logging.getLogger("histozoo")
+_TYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 _RESIZING = ("cuda",)  # on a CPU, Pillow is quicker
 _MOST_UPLOADED_PX = 1024
 _TOO_LARGE = "The network does not fit in the GPU's free memory. Free some, or use --device cpu."
@@ -30,8 +32,10 @@ def choose_device(asked: str) -> str:
     return asked
 
 
-def gpu_name(device: str) -> str:
-    return torch.cuda.get_device_name() if device == "cuda" else f"{hardware.cpu()['name']} GPU"
+def gpu_name(device: str) -> str | None:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    return f"{hardware.cpu()['name']} GPU" if device == "mps" else None
 
 
 def native_precisions(device: str) -> list[str]:
@@ -43,6 +47,14 @@ def native_precisions(device: str) -> list[str]:
     return ["bf16"] if hardware.cpu_has_bf16() else []
 
 
+def autocast(device: str, precision: str) -> torch.autocast:
+    return torch.autocast(device, _TYPES[precision], enabled=precision != "fp32")
+
+
+def exact_kernels() -> Any:
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+
+
 class TorchRunner:
     """Every batch is padded to one size, because kernels, and so the last bits of a feature, vary with it.
 
@@ -50,7 +62,7 @@ class TorchRunner:
     """
 
     def __init__(self, encoder: Any, device: str, precision: str) -> None:
-        self._encoder, self._device, self._type = encoder, device, TYPES[precision]
+        self._encoder, self._device, self._precision = encoder, device, precision
         self.batch = _first_batch(device, encoder.preprocessing["size_px"])
         try:
             encoder.to(device, **({"memory_format": torch.channels_last} if device == "cuda" else {}))
@@ -64,20 +76,14 @@ class TorchRunner:
             if self.batch == 1:
                 raise InputError(_TOO_LARGE)
             self.batch //= 2
-            logging.getLogger("histozoo").warning(
-                "The GPU's memory ran out. Trying batches of %d.", self.batch
-            )
+            log.warning("The GPU's memory ran out. Trying batches of %d.", self.batch)
 
     def _run(self, images: Sequence[Image], pool: Executor) -> Array:
         """Nothing waits for a GPU before the last line, so a batch is staged while the one before it runs."""
         features = []
-        with (
-            torch.inference_mode(),
-            torch.autocast(self._device, self._type, enabled=self._type is not None),
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        ):
-            for start in range(0, len(images), self.batch):
-                pixels = self._resized(images[start : start + self.batch], pool)
+        with torch.inference_mode(), autocast(self._device, self._precision), exact_kernels():
+            for batch in batched(images, self.batch, strict=False):
+                pixels = self._resized(batch, pool)
                 padded = torch.cat([pixels, pixels[:1].expand(self.batch - len(pixels), -1, -1, -1)])
                 features.append(self._encoder(padded)[: len(pixels)].float())
         return torch.cat(features).cpu().numpy()
@@ -87,11 +93,10 @@ class TorchRunner:
         own, sides = self._encoder.preprocessing, {side for image in images for side in image.shape[:2]}
         if sides == {own["size_px"]}:
             return self._upload(images)
-        suits = self._device in _RESIZING and len(sides) == 1 and max(sides) <= _MOST_UPLOADED_PX
-        if suits and (
-            resampler := find_resampler(*sides, own["size_px"], own["interpolation"], self._device)
-        ):
-            return resampler(self._upload(images))
+        if self._device in _RESIZING and len(sides) == 1 and max(sides) <= _MOST_UPLOADED_PX:
+            resampler = find_resampler(*sides, own["size_px"], own["interpolation"], self._device)
+            if resampler:
+                return resampler(self._upload(images))
         return self._upload(list(pool.map(self._encoder.resize, images)))
 
     def _upload(self, images: Sequence[Image]) -> torch.Tensor:

@@ -14,8 +14,7 @@ from histozoo.api.records import Device, Precision
 from histozoo.api.tiling import Tiling, TissueRule
 from histozoo.data.files import write_bytes
 from histozoo.data.slides.kinds import Kind
-from histozoo.engine import embeddings
-from histozoo.harness import arguments
+from histozoo.harness import arguments, embeddings
 from histozoo.harness.extractor import Extractor
 from histozoo.harness.inline import name_parts, several
 from histozoo.harness.inputs import Input, find_inputs

@@ -97,10 +97,8 @@ def train(
         return repeatably(model, fit) if setup.device == "cuda" else fit()
     except torch.OutOfMemoryError:
         # Backing off would change batch norm's statistics, and so the weights, under the same row id.
-        size = min(PIECE, batches.schedule.batch)
-        raise InputError(
-            f"The GPU's memory ran out in training. Set the option batch below {size}."
-        ) from None
+        way_out = f"Set the option batch below {min(PIECE, batches.schedule.batch)}."
+        raise InputError(f"The GPU's memory ran out in training. {way_out}") from None
 
 
 def _fit(learner: Learner, setup: Setup, checkpoint: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

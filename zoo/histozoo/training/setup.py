@@ -17,14 +17,14 @@ class Setup:
 
 def choose_setup(device: str, precision: str) -> Setup:
     precision = precision.replace("int8", "auto")  # that is for frozen networks
-    gpu, native = None, ["bf16"] if hardware.cpu_has_bf16() else []
     if device == "cpu" or (device == "auto" and not hardware.gpu_hint()):
-        device = "cpu"
+        device, gpu = "cpu", None
+        native = ["bf16"] if hardware.cpu_has_bf16() else []
     else:
         from histozoo.engine import with_torch
 
         device = with_torch.choose_device(device)
-        gpu = with_torch.gpu_name(device) if device != "cpu" else None
+        gpu = with_torch.gpu_name(device)
         # bf16 first, because it needs no loss scaling. Lightning scales fp16 losses on CUDA alone.
         native = [] if device == "mps" else sorted(with_torch.native_precisions(device))
     allowed = [*native, "fp32"]

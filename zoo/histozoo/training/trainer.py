@@ -16,7 +16,7 @@ from torch import nn
 
 from histozoo.api.contracts import Array
 from histozoo.api.trainer import Examples, Load, Schedule
-from histozoo.engine.with_torch import TYPES
+from histozoo.engine.with_torch import autocast, exact_kernels
 from histozoo.training.batches import Batches, in_pieces
 from histozoo.training.learner import Rates
 from histozoo.training.loop import is_sound, train, worth_saving_after, write_checkpoint
@@ -54,24 +54,25 @@ class FoldTrainer:
     ) -> None:
         began = time.perf_counter()
         last, done = (self.folder / f"{len(self.records)}-{name}.ckpt" for name in ("last", "done"))
+        n_classes = len(self.saved.classes)
         if is_sound(done):
             finished = torch.load(done, map_location="cpu", weights_only=True)
+            best, record = finished["best"], finished["record"]
         else:
-            batches, n_classes = Batches(len(examples.labels), schedule, self.seed), len(self.saved.classes)
+            batches = Batches(len(examples.labels), schedule, self.seed)
             with self.running(model):
                 prepare(model, rates)
                 best, record = train(model, rates, examples, validation, batches, n_classes, self.setup, last)
-            finished = {"best": best, "record": record}
             if record["seconds"] >= worth_saving_after(model):
-                write_checkpoint(done, finished)
+                write_checkpoint(done, {"best": best, "record": record})
             last.unlink(missing_ok=True)
-        model.load_state_dict(finished["best"], strict=False)
+        model.load_state_dict(best, strict=False)
         model.zero_grad()
-        self.records.append(finished["record"] | ({"start": self.start} if self.start else {}))
-        curve = finished["record"]["curve"]
-        if min(curve.get("val_loss") or curve["train_loss"][-1:]) > 0.99 * math.log(len(self.saved.classes)):
+        self.records.append(record | ({"start": self.start} if self.start else {}))
+        losses = record["curve"].get("val_loss") or record["curve"]["train_loss"][-1:]
+        if min(losses) > 0.99 * math.log(n_classes):
             self.notes.append("its loss is no better than a guess's. Look at its curves, rate and epochs.")
-        self.earlier_seconds += max(0, finished["record"]["seconds"] - (time.perf_counter() - began))
+        self.earlier_seconds += max(0, record["seconds"] - (time.perf_counter() - began))
 
     def predict(self, model: nn.Module, load: Load, count: int) -> Array:
         with self.running(model.eval()), torch.no_grad():
@@ -99,12 +100,11 @@ class FoldTrainer:
     @contextmanager
     def running(self, model: nn.Module) -> Iterator[None]:
         model.to(self.setup.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        with reusing_memory(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        with reusing_memory(), exact_kernels():
             yield
 
     def forward(self, model: nn.Module, load: Load, rows: Array, epoch: int | None) -> torch.Tensor:
-        kind = TYPES[self.setup.precision]
-        with torch.autocast(self.setup.device, kind, enabled=kind is not None):
+        with autocast(self.setup.device, self.setup.precision):
             return model(move_data_to_device(load(rows, epoch), self.setup.device))
 
 

@@ -27,6 +27,7 @@ def load_transformers(folder: Path, trusted: bool, record: Backbone, pretrained:
     config, architecture = _classes(folder, trusted, record)
     if hasattr(config, "mask_ratio"):
         config.mask_ratio = 0.0  # masked autoencoders hide random tokens even in eval mode
+    source = record.weights or record.source
     if pretrained:
         # from_pretrained renames a checkpoint's keys, which load_state_dict would not.
         own = {"state_dict": read_state(record.weights)} if record.weights else {}
@@ -38,7 +39,7 @@ def load_transformers(folder: Path, trusted: bool, record: Backbone, pretrained:
             ignore_mismatched_sizes=True,  # its own error points to the report that is not shown
             **own,
         )
-        refuse_shapes(sorted(name for name, *_ in report["mismatched_keys"]), record.weights or record.source)
+        refuse_shapes(sorted(name for name, *_ in report["mismatched_keys"]), source)
         missing = sorted(report["missing_keys"])
         spare = [name.removeprefix(f"{model.base_model_prefix}.") for name in report["unexpected_keys"]]
     else:
@@ -46,8 +47,8 @@ def load_transformers(folder: Path, trusted: bool, record: Backbone, pretrained:
     if hasattr(getattr(model, "pooler", None), "dense"):
         # BERT's pooler: ViT checkpoints lack it, or hold it untrained.
         model.pooler, missing = None, [name for name in missing if not name.startswith("pooler.")]
-    require(missing, record.weights or record.source)
-    refuse_spare(model, spare, record.weights or record.source)
+    require(missing, source)
+    refuse_spare(model, spare, source)
     model = getattr(model, "vision_model", model)
     has_token = any(name.endswith(("cls_token", "class_embedding")) for name, _ in model.named_parameters())
     extras = offer(model.forward, interpolate_pos_encoding=True) if record.size_px else {}
@@ -55,9 +56,8 @@ def load_transformers(folder: Path, trusted: bool, record: Backbone, pretrained:
     def outputs(model: Any, images: Tensor) -> list[Output]:
         result = model(pixel_values=images, output_hidden_states=bool(record.stages), **extras)
         if record.stages:
-            states = [
-                result.hidden_states[at] for at in choose_stages(record.stages, len(result.hidden_states))
-            ]
+            chosen = choose_stages(record.stages, len(result.hidden_states))
+            states = [result.hidden_states[at] for at in chosen]
         elif record.pooling == "default" and getattr(result, "pooler_output", None) is not None:
             return [Output(result.pooler_output.flatten(1))]
         else:
@@ -67,9 +67,8 @@ def load_transformers(folder: Path, trusted: bool, record: Backbone, pretrained:
         n_patches = (images.shape[-1] // model.config.patch_size) ** 2  # the rest: class token, registers
         return [Output(state[:, -n_patches:], state[:, 0]) for state in states]
 
-    return Loaded(
-        model, outputs, {} if states_preprocessing(record) else _preprocessing(folder, model, record)
-    )
+    preprocessing = {} if states_preprocessing(record) else _preprocessing(folder, model, record)
+    return Loaded(model, outputs, preprocessing)
 
 
 def _classes(folder: Path, trusted: bool, record: Backbone) -> tuple[Any, Any]:
@@ -113,9 +112,9 @@ def _preprocessing(folder: Path, model: Any, record: Backbone) -> dict[str, Any]
         return {"size_px": size_px}
     own = processor.to_dict()
     size = (own.get("do_center_crop") and own.get("crop_size")) or own.get("size") or {}
-    mean, std = (
-        (own.get("image_mean"), own.get("image_std")) if own.get("do_normalize", True) else ([0.0], [1.0])
-    )
+    mean, std = own.get("image_mean"), own.get("image_std")
+    if not own.get("do_normalize", True):
+        mean, std = [0.0], [1.0]
     if mean and std and not (record.mean and record.std) and not _only_normalises(processor, mean, std):
         raise WeightsError(
             f"{record.source} scales or orders its colours in a way that its mean and std do not tell. "

@@ -107,11 +107,11 @@ def _download_weights(request: Request) -> None:
     recipes = (resolve_with(each, request.registry) for each in runnable(request.recipes(), request))
     for use in {digest(use.identity): use for recipe in recipes for use in recipe.backbones}.values():
         try:
-            if use.record.source or use.record.network:
+            if use.record.source:
+                draw_up(*with_settings(use), None)
+            elif use.record.network:
                 record, options = with_settings(use)
-                if record.source:
-                    draw_up(record, options, None)
-                elif not record.weights:  # only the factory knows where its weights are
+                if not record.weights:  # only the factory knows where its weights are
                     from histozoo.engine.networks import state_digest
 
                     state_digest(record, options)

@@ -4,7 +4,7 @@ import logging
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from itertools import groupby, islice, pairwise
+from itertools import groupby, islice, pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from histozoo.harness.rows import by_task, execute_rows, feature_jobs, unfinishe
 from histozoo.harness.stages import Stage, Stages
 from histozoo.report.board import Failure, read_board
 
+log = logging.getLogger("histozoo")
 Group = dict[str, Recipe]
 """By id, rows that share their patch predictions."""
 _WORTH_A_JOB = 16  # images
@@ -87,10 +88,9 @@ def outline(stages: Stages, earlier: Sequence[Piece], n_jobs: int, request: Requ
             break
     _warn_of_twins(rows, stage.out)
     shards = [replace(whole, groups=[own], span=span) for own, span in _shards(rows, stage.out, n_jobs)]
-    waves = [
-        [replace(whole, groups=groups) for groups in _packed(list(wave), n_jobs)]
-        for _, wave in groupby(sorted(rows, key=lambda row: bool(row.members)), lambda row: bool(row.members))
-    ]
+    members, votes = [row for row in rows if not row.members], [row for row in rows if row.members]
+    packed = [_packed(wave, n_jobs) for wave in (members, votes) if wave]
+    waves = [[replace(whole, groups=groups) for groups in wave] for wave in packed]
     return Outline(planned, stage.out, shards, waves, stage.asked, portable_failures(failures))
 
 
@@ -124,14 +124,12 @@ def _group(rows: Sequence[Row]) -> Group:
 def _warn_of_twins(rows: Sequence[Row], out: Path) -> None:
     """A rerun may be planned on another kind of node than the first run was."""
     results = read_board([out]).results.values()
-    for row, result in ((row, result) for row in rows if row.precisions for result in results):
+    for row, result in product([row for row in rows if row.precisions], results):
         now = row.recipe.recipe.tree, row.task.fingerprint, row.portion.fraction
         is_twin = (result["recipe"], result["data"]["fingerprint"], result["fraction"]) == now
         if is_twin and result["precision"] != (precision := "+".join(row.precisions)):
             text = "%s runs again, in %s on %s. The row that is finished has %s."
-            logging.getLogger("histozoo").warning(
-                text, row.recipe.recipe, precision, node(), result["precision"]
-            )
+            log.warning(text, row.recipe.recipe, precision, node(), result["precision"])
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from histozoo.api.errors import count
 from histozoo.engine.work import progress
 from histozoo.harness.cluster.executor import Executor
 from histozoo.harness.cluster.order import Answer, Order, Work, WrongNode, serve
-from histozoo.harness.cluster.queues import QUEUES, Job
+from histozoo.harness.cluster.queues import Job, Local, Slurm
 
 log = logging.getLogger("histozoo")
 
@@ -22,7 +22,7 @@ log = logging.getLogger("histozoo")
 class Pool:
     def __init__(self, executor: Executor, order: Order) -> None:
         self.executor, self.order = executor, order
-        self._queue = QUEUES[executor.name](executor, order.folder)
+        self._queue = Slurm(executor, order.folder) if executor.name == "slurm" else Local(order.folder)
         self._said: set[str] = set()
 
     def one(self, title: str, work: Work) -> Any:
@@ -88,11 +88,9 @@ class Pool:
                 answer = job.result()
         if answer is None:
             died = f"Job {job.job_id} died" + f", as had {count(tries - 1, 'job')} before it" * (tries > 1)
-            if not job.paths.stdout.exists():
-                return ChildProcessError(
-                    f"{died}, and left no log. Can the nodes write to {job.paths.folder}?"
-                )
-            return ChildProcessError(f"{died}. Its log is {job.paths.stdout}.")
+            if job.paths.stdout.exists():
+                return ChildProcessError(f"{died}. Its log is {job.paths.stdout}.")
+            return ChildProcessError(f"{died}, and left no log. Can the nodes write to {job.paths.folder}?")
         for level, text in answer.said:
             if level >= heard and text not in self._said:
                 self._said.add(text)

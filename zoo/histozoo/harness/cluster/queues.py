@@ -1,6 +1,9 @@
 """Start, watch and cancel single jobs through submitit.
 
 Its own watching needs `sacct`, without which it waits for ever on a job that has died. This asks `squeue`.
+
+`Local` and `Slurm` have the same methods. No two running jobs have one `slot`, and `work` must set the
+variables that it is called with. Jobs that have `ended` will never answer, if they have not yet.
 """
 
 import logging
@@ -12,7 +15,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
@@ -29,20 +32,10 @@ _NO_LIMIT_MINUTES = 10**7
 _ORDINARY_WAITS = ("", "None", "Priority", "Resources", "Prolog")
 
 
-class Queue(Protocol):
-    def submit(self, work: Callable[[Variables], Any], slot: int, n_slots: int) -> Job:
-        """No two running jobs have one `slot`. `work` must set the variables that it is called with."""
-
-    def ended(self, jobs: Collection[Job]) -> list[Job]:
-        """Those that will never answer, if they have not yet."""
-
-    def cancel(self, jobs: Collection[Job]) -> None: ...
-
-
 class Local:
     """The jobs share out this process's cores and GPUs."""
 
-    def __init__(self, executor: Executor, folder: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         self._submitit, self._gpus = submitit.LocalExecutor(folder), hardware.visible_gpus()
         self._submitit.update_parameters(timeout_min=_NO_LIMIT_MINUTES, stderr_to_stdout=True)
 
@@ -118,9 +111,6 @@ class Slurm:
     def cancel(self, jobs: Collection[Job]) -> None:
         if jobs:
             subprocess.run(["scancel", "--quiet", *(job.job_id for job in jobs)], check=False)
-
-
-QUEUES: dict[str, Callable[[Executor, Path], Queue]] = {"local": Local, "slurm": Slurm}
 
 
 def set_variables(variables: Variables) -> None:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import h5py
 import numpy as np
@@ -14,46 +14,36 @@ from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError
 from histozoo.data.files import atomic, digest, printable
 from histozoo.data.stored.files import FORMAT
+from histozoo.harness.inputs import Input
 
 _COPIED_BYTES = 32 << 20
 _SETTINGS = ("backbone", "transform", "precision", "mpp", "patch_size", "stride_px")
 _HEADER_BYTES = 8  # the width of a row
 
 
-class Source(Protocol):
-    @property
-    def path(self) -> str: ...
-    @property
-    def depth(self) -> int: ...
-    @property
-    def stamp(self) -> str: ...
-    @property
-    def content(self) -> str: ...
-    def stems(self) -> list[str]: ...
-
-
 @dataclass(frozen=True)
 class Target:
     file: Path
-    source: Source
+    source: Input
     settings: str
     n_finished: int | None = None
 
 
-def find_target(out: Path, source: Source, settings: Any) -> Target:
+def find_target(out: Path, source: Input, settings: Any) -> Target:
     """A file is replaced only if its own slide has changed. Another of that name gets a longer one."""
     key, place, stamp = digest(settings), digest(source.path), source.stamp
     files = [out / f"{stem}.h5" for stem in source.stems()]
     for file in filter(Path.exists, files):
         about, n_rows = _read(file)
         is_same = about["stamp"] == stamp or about["content"] == source.content
-        if (is_same or about["place"] == place) and about["settings"] != key:
-            then = ", ".join(f"{name} {about[name]}" for name in _SETTINGS if about.get(name))
-            raise InputError(
-                f"{file} holds its features under other settings ({then}). Delete it, or choose another --out"
-            )
-        if is_same or about["place"] == place:
+        if not (is_same or about["place"] == place):
+            continue
+        if about["settings"] == key:
             return Target(file, source, key, n_rows if is_same else None)
+        then = ", ".join(f"{name} {about[name]}" for name in _SETTINGS if about.get(name))
+        raise InputError(
+            f"{file} holds its features under other settings ({then}). Delete it, or choose another --out"
+        )
     if not (free := [file for file in files[source.depth :] if not file.exists()]):
         raise InputError(f"{files[-1]} holds another slide's features. Choose another --out")
     return Target(free[0], source, key)
@@ -87,7 +77,7 @@ class Unfinished:
             raise InputError("another run is embedding it now") from None
         self._file = self._path.open("a+b")
         self._file.seek(0)
-        if width := int.from_bytes(self._file.read(_HEADER_BYTES).ljust(_HEADER_BYTES, b"\0"), "little"):
+        if width := int.from_bytes(self._file.read(_HEADER_BYTES), "little"):
             self._type = _row_type(width)
         # A power cut can leave zeros at the end, so rows count only while their numbers rise.
         numbers = self.numbers()
