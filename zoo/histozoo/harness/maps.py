@@ -25,10 +25,8 @@ def field_maps(task: Task, table: pd.DataFrame) -> dict[str, Any] | None:
     classes = list(dict.fromkeys([*samples.classes, *sorted(set(table[layers[1:]].to_numpy().ravel()))]))
     if len(classes) > len(LETTERS):
         return None
-    letters, places = (
-        np.array([*LETTERS[: len(classes)], NO_LABEL]),
-        samples.table.set_index("id").filter(["x", "y", "column", "row"]),
-    )
+    letters = np.array([*LETTERS[: len(classes)], NO_LABEL])
+    places = samples.table.set_index("id").filter(["x", "y", "column", "row"])
     by_field, fields = list(table.groupby("slide")), []
     for name, own in (by_field[at] for at in spaced(len(by_field), _MOST_FIELDS)):
         cells = cells_of(places.loc[own["id"]])

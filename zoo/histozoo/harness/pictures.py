@@ -11,6 +11,7 @@ from histozoo.api.contracts import Array
 from histozoo.api.errors import count, describe
 from histozoo.data.files import flat_name, write_bytes
 from histozoo.data.samples import Samples, positions
+from histozoo.data.slides.pictures import Tiled, heat_map, overlaid, sheet, tinted, to_jpeg
 from histozoo.data.splits import Fold
 from histozoo.harness.chain import spaced
 from histozoo.harness.fitter import Fitter
@@ -27,8 +28,6 @@ _SHOWN, _MISTAKES = 8, 12
 
 def explanations(model: Any, fitter: Fitter, fold: Fold, chances: Array) -> bytes | None:
     """The same test patches for every row, so that rows can be compared. `chances` are the tested's."""
-    from histozoo.data.slides.pictures import sheet, tinted
-
     tested, background = fold.tested, fitter.task.samples.backgrounds["patch"]
     shown = [at for at, name in enumerate(fitter.classes) if name != background][:_SHOWN]
     by_class = [np.flatnonzero(fitter.labels[tested] == at) for at in shown]
@@ -37,13 +36,10 @@ def explanations(model: Any, fitter: Fitter, fold: Fold, chances: Array) -> byte
         return None
     patches, labels = fitter.patches.at(tested[rows]), fitter.labels[tested[rows]]
     maps, chances = model.explain(patches, labels), chances[rows]
-    pictures = [
-        (
-            tinted(patches.pixels(at), np.asarray(maps[at])),
-            f"{name}\n{fitter.classes[label]}: {chances[at][label]:.2f}",
-        )
-        for at, (name, label) in enumerate(zip(patches.table["id"], labels, strict=True))
-    ]
+    pictures = []
+    for at, (name, label) in enumerate(zip(patches.table["id"], labels, strict=True)):
+        caption = f"{name}\n{fitter.classes[label]}: {chances[at][label]:.2f}"
+        pictures.append((tinted(patches.pixels(at), np.asarray(maps[at])), caption))
     return sheet(pictures, "Grad-CAM for the true class, whose probability is given" + _mark(fitter.row))
 
 
@@ -75,42 +71,30 @@ def _mark(row: Row) -> str:
 
 def _write_mistakes(row: Row, patches: pd.DataFrame, folder: Path) -> None:
     """The most confident are often wrong labels."""
-    from histozoo.data.slides.pictures import sheet
-
-    wrong, samples = (
-        patches[(patches["label"] != "") & (patches["label"] != patches["predicted"])],
-        row.task.samples,
-    )
-    if len(wrong):
-        columns = class_columns(wrong)
-        chances = wrong[list(columns.values())].to_numpy()[
-            np.arange(len(wrong)), positions(wrong["predicted"].to_numpy(), list(columns))
-        ]
-        worst = wrong.assign(chance=chances).nlargest(_MISTAKES, "chance")
-        pictures = [
-            (
-                PIL.Image.fromarray(samples.image(at)),
-                f"{line.id}\n{line.label}, taken for {line.predicted} ({line.chance:.2f})",
-            )
-            for at, line in zip(
-                positions(worst["id"].to_numpy(), samples.table["id"]), worst.itertuples(), strict=True
-            )
-        ]
-        legend = f"The most confident of {count(len(wrong), 'mistake')}{_mark(row)}"
-        write_bytes(folder / MISTAKES, sheet(pictures, legend, key={}))
+    samples = row.task.samples
+    wrong = patches[(patches["label"] != "") & (patches["label"] != patches["predicted"])]
+    if wrong.empty:
+        return
+    columns = class_columns(wrong)
+    codes = positions(wrong["predicted"].to_numpy(), list(columns))
+    chances = wrong[list(columns.values())].to_numpy()[np.arange(len(wrong)), codes]
+    worst, pictures = wrong.assign(chance=chances).nlargest(_MISTAKES, "chance"), []
+    for at, line in zip(positions(worst["id"], samples.table["id"]), worst.itertuples(), strict=True):
+        caption = f"{line.id}\n{line.label}, taken for {line.predicted} ({line.chance:.2f})"
+        pictures.append((PIL.Image.fromarray(samples.image(at)), caption))
+    legend = f"The most confident of {count(len(wrong), 'mistake')}{_mark(row)}"
+    write_bytes(folder / MISTAKES, sheet(pictures, legend, key={}))
 
 
 def _write_colour_maps(row: Row, outcome: Outcome, folder: Path) -> None:
     """Over the field itself where histozoo cut it, which shows whether the labels lie right."""
-    from histozoo.data.slides.pictures import overlaid, sheet
-
     assert outcome.maps
     fields, pictures = outcome.maps["fields"], []
     for field in (fields[at] for at in spaced(len(fields), _SHOWN)):
         cut, own = row.task.samples.slides.get(field["name"]), panels(outcome.maps, field)
         for title, picture in own.items():
             if cut and title == "truth":
-                picture = overlaid(cut.canvas, cut.grid, cut.corners, picture)
+                picture = overlaid(cut, picture)
             pictures.append((picture, f"{field['name']}\n{title}" if title == "truth" else f"\n{title}"))
     legend = "Hits are green and misses red" + _mark(row)
     write_bytes(folder / COLOUR_MAPS, sheet(pictures, legend, len(own), outcome.maps["colours"]))
@@ -120,14 +104,12 @@ def _confidence(table: pd.DataFrame, background: str | None) -> pd.Series:
     """That there is a lesion. Without a background class: in the true class."""
     if background is not None and f"p_{background}" in table:
         return 1 - table[f"p_{background}"]
-    return pd.Series(
-        [line.get(f"p_{line['label']}", np.nan) for line in table.to_dict("records")], table.index
-    )
+    chances = [line.get(f"p_{line['label']}", np.nan) for line in table.to_dict("records")]
+    return pd.Series(chances, table.index)
 
 
 def _write_heat_maps(row: Row, outcome: Outcome, folder: Path) -> None:
-    from histozoo.data.slides.pictures import heat_map, sheet, to_jpeg
-    from histozoo.harness.regions import write_regions
+    from histozoo.harness.regions import write_regions  # it brings shapely
 
     samples, legend = row.task.samples, "Attention, as a share of the slide's highest"
     if outcome.patches:
@@ -139,16 +121,15 @@ def _write_heat_maps(row: Row, outcome: Outcome, folder: Path) -> None:
     captions = {name: samples.slide_labels[name] for name in by_slide}
     if outcome.slides:
         slides = first_draw(pd.concat(outcome.slides))
-        for line, score in zip(
-            slides.itertuples(), _confidence(slides, samples.backgrounds["slide"]), strict=True
-        ):
-            captions[line.id] = f"{line.split}, {line.label}; slide score {score:.2f}"
-    shown, pictures = _chosen(samples, list(by_slide)), dict[str, Any]()
+        for line in slides.assign(score=_confidence(slides, samples.backgrounds["slide"])).itertuples():
+            captions[line.id] = f"{line.split}, {line.label}; slide score {line.score:.2f}"
+    shown, pictures = _chosen(samples, list(by_slide)), {}
     for name in by_slide if row.portion.is_whole else shown:
         slide, own = samples.slides[name], by_slide[name]
         corners, values = own[["x", "y"]].to_numpy(), own["value"].to_numpy()
-        picture = heat_map(slide.canvas, slide.grid, corners, values, slide.lesion)
-        pictures |= {name: picture} if name in shown else {}
+        picture = heat_map(slide, corners, values)
+        if name in shown:
+            pictures[name] = picture, f"{name}\n{captions[name]}"
         if row.portion.is_whole:
             write_bytes(folder / "slides" / f"{flat_name(name)}.jpg", to_jpeg(picture))
         if row.portion.is_whole and outcome.patches:
@@ -156,20 +137,16 @@ def _write_heat_maps(row: Row, outcome: Outcome, folder: Path) -> None:
             write_regions(folder / "slides" / f"{flat_name(name)}.geojson", slide, [lesion])
     if shown:
         legend += ". True outline in green" * bool(samples.outside) + _mark(row)
-        write_bytes(
-            folder / HEAT_MAPS,
-            sheet([(pictures[name], f"{name}\n{captions[name]}") for name in shown], legend),
-        )
+        write_bytes(folder / HEAT_MAPS, sheet([pictures[name] for name in shown], legend))
+
+
+def _lesion_size(slide: Tiled) -> float:
+    return getattr(slide.lesion, "area", 0) * (slide.grid.slide_mpp or (1,))[0] ** 2
 
 
 def _chosen(samples: Samples, names: list[str]) -> list[str]:
     """Lesions from the smallest to the largest, and two slides without."""
-    sizes = {
-        name: getattr(samples.slides[name].lesion, "area", 0)
-        * (samples.slides[name].grid.slide_mpp or (1,))[0] ** 2
-        for name in names
-    }
     clear = [name for name in names if samples.slide_labels[name] == samples.backgrounds["slide"]]
-    marked = sorted(set(names) - set(clear), key=lambda name: (sizes[name], name))
+    marked = sorted(set(names) - set(clear), key=lambda name: (_lesion_size(samples.slides[name]), name))
     clear = [clear[at] for at in spaced(len(clear), max(2, _SHOWN - len(marked)))]
     return [marked[at] for at in spaced(len(marked), _SHOWN - len(clear))] + clear

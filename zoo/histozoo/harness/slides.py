@@ -19,7 +19,6 @@ from histozoo.training.saved import Saved, Seen
 if TYPE_CHECKING:
     from histozoo.harness.plan import Row
 
-
 Backgrounds = Mapping[str, str | None]
 """The class without a lesion, by level."""
 
@@ -87,9 +86,8 @@ def evidence(slide: Predictions, classes: tuple[str, ...], backgrounds: Backgrou
     wanted = [name for name in classes if name != backgrounds["slide"]]
     if len(wanted) == 1 and backgrounds["patch"] in columns:
         # Summed, not taken from 1: that would round the smallest chances to a tie.
-        return {
-            wanted[0]: np.sum([own for name, own in columns.items() if name != backgrounds["patch"]], axis=0)
-        }
+        lesions = [own for name, own in columns.items() if name != backgrounds["patch"]]
+        return {wanted[0]: np.sum(lesions, axis=0)}
     if not columns.keys() & set(wanted):
         raise InputError(
             f"The slides' classes ({some(classes)}) are not the patches' "

@@ -1,6 +1,5 @@
 """From a table of slides to the table of their patches."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -92,11 +91,8 @@ def for_each(
             return error
 
     found = dict(zip(rows, each(attempt, list(rows.values())), strict=True))
-    if faults := [
-        f"{slide}: " * (kind != "files") + f"{str(own).rstrip('.')}."
-        for slide, own in found.items()
-        if isinstance(own, InputError)
-    ]:
+    errors = {slide: str(own).rstrip(".") for slide, own in found.items() if isinstance(own, InputError)}
+    if faults := [f"{slide}: " * (kind != "files") + f"{why}." for slide, why in errors.items()]:
         listed = some(faults, 20, "\n  ")
         raise InputError(f"Cannot use {len(faults):,} of the {kind}. Mend or remove:\n  {listed}")
     return found
@@ -113,10 +109,8 @@ def outlines_on(slide: Slide, path: str) -> list[Outline]:
     areas = np.array([each.area for each in outlines], object)
     inside = shapely.intersection(areas, shapely.box(left, top, left + width, top + height))
     if shapely.area(inside).sum() < _LEAST_INSIDE * shapely.area(areas).sum():
-        name = os.path.basename(path)
-        raise InputError(
-            f"the outlines in {name} reach far outside it. Were they drawn on another slide or scale?"
-        )
+        doubt = "Were they drawn on another slide or scale?"
+        raise InputError(f"the outlines in {Path(path).name} reach far outside it. {doubt}")
     return outlines
 
 

@@ -28,9 +28,8 @@ Cut = tuple[pd.DataFrame, dict[str, Tiled], Tiling]
 def cut_marked(table: pd.DataFrame, source: str, root: Path | None, how: Reading, notes: list[str]) -> Cut:
     """A row a field, with its mask or outlines."""
     tiling = _native(how)
-    refuse(
-        table, table["annotation"] == "", source, "annotation", "is empty, and the field has no other labels."
-    )
+    is_unmarked = table["annotation"] == ""
+    refuse(table, is_unmarked, source, "annotation", "is empty, and the field has no other labels.")
     table = table.assign(annotation=annotation_paths(table, root)).sort_values("id")
 
     def cut(row: dict[str, Any]) -> tuple[Tiled, pd.DataFrame]:
@@ -62,9 +61,8 @@ def cut_listed(table: pd.DataFrame, by_cell: bool, source: str, how: Reading, no
     refuse(table, table.duplicated(["id", "x", "y"]), source, "id", "has this position twice. Keep one row.")
     for column in table.columns.intersection([*CONTEXT, "slide_label"]):
         differs = table[column] != table.groupby("id")[column].transform("first")
-        refuse(
-            table, differs, source, column, "differs from an earlier row of that field, which stays whole."
-        )
+        why = "differs from an earlier row of that field, which stays whole."
+        refuse(table, differs, source, column, why)
     places, tiling, from_one = _corners(table[["x", "y"]].to_numpy(np.int64), by_cell, how, source, notes)
     table = table.assign(x=places[:, 0], y=places[:, 1])
 
@@ -130,14 +128,15 @@ def _corners(
 def cut_field(path: str, tiling: Tiling, origin: Array) -> Tiled:
     """Whole blocks only: what is left over at the right and the bottom is not used."""
     grid = lay_grid(path, tiling)
-    if np.prod(size := grid.slide.size) > MAX_PIXELS:
+    width, height = grid.slide.size
+    if width * height > MAX_PIXELS:
         raise InputError(
             f"over the limit of {MAX_PIXELS:,} pixels for a field. A whole slide needs a label of its own"
         )
-    across, down = (np.subtract(size, origin) - tiling.patch_px) // tiling.stride + 1
+    across, down = (np.subtract((width, height), origin) - tiling.patch_px) // tiling.stride + 1
     if min(across, down) < 1:
         raise InputError(
-            f"at {size[0]} by {size[1]} px, it holds no block of {tiling.patch_px} px. Lower --patch-px"
+            f"at {width} by {height} px, it holds no block of {tiling.patch_px} px. Lower --patch-px"
         )
     cells = np.indices((down, across)).reshape(2, -1).T[:, ::-1]
     return Tiled(grid, Canvas.of(read_overview(grid)), None, None, cells, origin + cells * tiling.stride)

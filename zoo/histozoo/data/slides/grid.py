@@ -91,9 +91,8 @@ def lay_grid(path: str, tiling: Tiling, known_mpp: float | None = None) -> Grid:
             raise InputError(f"{why}. Give its µm/px as --slide-mpp, or in an mpp column")
         wanted = tiling.mpp / np.array(own)  # level-0 pixels to one of a patch
         if wanted.min() * _MOST_ENLARGEMENT < 1 - _TOLERANCE:
-            raise InputError(
-                f"at {max(own):.3g} µm/px, it is too coarse for --mpp {tiling.mpp:g}. Raise --mpp"
-            )
+            mpp = max(own)
+            raise InputError(f"at {mpp:.3g} µm/px, it is too coarse for --mpp {tiling.mpp:g}. Raise --mpp")
         scales = [plane.downsample for plane in slide.planes]
         level = sum(bool(scale <= wanted.min() / (1 - _TOLERANCE)) for scale in scales[1:])
         factors = wanted / scales[level]
@@ -102,10 +101,9 @@ def lay_grid(path: str, tiling: Tiling, known_mpp: float | None = None) -> Grid:
     shrink = shrink if (factors == shrink).all() and plane.divides(shrink) else 1
     scale = plane.downsample * shrink
     width, height = np.rint(factors / shrink * tiling.patch_px).clip(1).astype(int).tolist()
-    if max(width, height) > 16_384:
-        raise InputError(
-            f"a patch would span {max(width, height):,} of its pixels. Check its scale and --mpp"
-        )
+    span = max(width, height)
+    if span > 16_384:
+        raise InputError(f"a patch would span {span:,} of its pixels. Check its scale and --mpp")
     across, down = (np.array([width, height]) * scale * tiling.stride / tiling.patch_px).clip(1).tolist()
     extent = (width * scale, height * scale)
     return Grid(path, stamped, level, shrink, (width, height), tiling.patch_px, extent, (across, down), own)

@@ -8,10 +8,8 @@ import PIL.Image
 
 from histozoo.data.images import MAX_PIXELS, SUFFIXES
 
-SLIDES = (
-    *(".svs", ".mrxs", ".ndpi", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs", ".dcm"),
-    *(".btf", ".tf8"),  # BigTIFF
-)
+_SCANNERS = (".svs", ".mrxs", ".ndpi", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs", ".dcm")
+SLIDES = (*_SCANNERS, ".btf", ".tf8")  # the last two are BigTIFF
 OUTLINES = (".xml", ".geojson", ".json", ".geojson.gz", ".geojson.zip")
 MASKS = (".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg")
 _TILE_WIDTH_TAG = 322
@@ -57,6 +55,5 @@ def are_slides(paths: Sequence[str], least: Kind) -> bool:
     """Judged by some of the files. Each slide may come with a few small pictures."""
     kinds = [kind_of(path) for path in paths[:: len(paths) // 24 + 1]]
     is_sure = 5 * sum(kind >= max(least, Kind.TILED) for kind in kinds) >= len(kinds)
-    return bool(kinds) and (
-        least <= Kind.SMALL or is_sure or 2 * sum(kind >= least for kind in kinds) >= len(kinds)
-    )
+    is_likely = 2 * sum(kind >= least for kind in kinds) >= len(kinds)
+    return bool(kinds) and (least <= Kind.SMALL or is_sure or is_likely)

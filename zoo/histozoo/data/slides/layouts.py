@@ -26,24 +26,17 @@ def find_slides(root: Path, files: Sequence[Parts], least: Kind, notes: list[str
     mirax = {(*parts[:-1], parts[-1][:-5]) for parts in files if parts[-1].lower().endswith(".mrxs")}
     folders = {parts[:-1] for parts in files}
     aside = mirax | {each for each in folders if any(map(_FOR_OTHERS.fullmatch, each))}
-    paths = {
-        parts: os.path.join(root, *parts)
-        for parts in files
-        if parts[-1].lower().endswith(SLIDES + SUFFIXES)
-        and parts[:-1] not in aside
-        and not _is_outline(parts)
-    }
+    pictures = (parts for parts in files if parts[-1].lower().endswith(SLIDES + SUFFIXES))
+    candidates = (parts for parts in pictures if parts[:-1] not in aside and not _is_outline(parts))
+    paths = {parts: os.path.join(root, *parts) for parts in candidates}
     if not are_slides(list(paths.values()), least):
         return []
     kinds = {parts: kind_of(path) for parts, path in paths.items()}
+    large = (parts for parts, kind in kinds.items() if kind >= min(least, Kind.LARGE))
+    stems = {parts: (parts[:-1], _stem(parts[-1])) for parts in large}
     # A flat picture under a real slide's name is its thumbnail.
-    named = {(*parts[:-1], _stem(parts[-1])) for parts, kind in kinds.items() if kind >= Kind.TILED}
-    slides = [
-        parts
-        for parts, kind in kinds.items()
-        if kind >= Kind.TILED
-        or (kind >= min(least, Kind.LARGE) and (*parts[:-1], _stem(parts[-1])) not in named)
-    ]
+    taken = {stem for parts, stem in stems.items() if kinds[parts] >= Kind.TILED}
+    slides = [parts for parts, stem in stems.items() if kinds[parts] >= Kind.TILED or stem not in taken]
     if rest := ["/".join(parts) for parts in sorted(kinds.keys() - set(slides))]:
         notes.append(f"Passed over {count(len(rest), 'picture')} beside the slides: {some(rest, 3)}.")
     return _one_a_series(root, slides)
@@ -85,9 +78,8 @@ def outlines_by_name(slides: Sequence[str], root: Path) -> list[str]:
     """For a table: each slide's one namesake in a folder such as `annotations`, beside it or the slides."""
     homes = {root.absolute(), *(folder for path in slides for folder in Path(path).parents[:2])}
     folders = (each for home in homes for each in home.glob("*/") if _FOR_OUTLINES.fullmatch(each.name))
-    files = [
-        file for folder in folders for file in folder.glob("[!.]*") if file.name.lower().endswith(OUTLINES)
-    ]
+    visible = (file for folder in folders for file in folder.glob("[!.]*"))
+    files = [file for file in visible if file.name.lower().endswith(OUTLINES)]
     stems, found = [_stem(Path(path).name) for path in slides], {_stem(file.name): file for file in files}
     uses = Counter([*stems, *(_stem(file.name) for file in files)])
     return [str(found[stem]) if stem in found and uses[stem] == 2 else "" for stem in stems]

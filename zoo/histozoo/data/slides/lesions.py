@@ -83,15 +83,13 @@ def choose_lesions(
             f"The outlines are named: {listed}."
         )
     roles |= dict.fromkeys(unknown, "lesion")
-    marking, cut = (
-        [name or "unnamed" for name in roles if (roles[name] == "lesion") == kind] for kind in (True, False)
-    )
+    marking = [name or "unnamed" for name in roles if roles[name] == "lesion"]
+    cut = [name or "unnamed" for name in roles if roles[name] != "lesion"]
     if marking and (cut or unknown):
         others = f"; cut out of them: {some(cut, 8)}" if cut else ""
         notes.append(f"Outlines that mark lesions: {some(marking, 8)}{others}.")
-    found = {
-        slide: _lesion([(each.area, roles[name_of(each)]) for each in own]) for slide, own in outlines.items()
-    }
+    areas = {slide: [(each.area, roles[name_of(each)]) for each in own] for slide, own in outlines.items()}
+    found = {slide: _lesion(own) for slide, own in areas.items()}
     return {slide: lesion for slide, lesion in found.items() if lesion.area > 0}
 
 

@@ -36,9 +36,8 @@ class Marking:
         for pair in pairs:
             value, sign, name = pair.rpartition("=")
             if not (sign and value.strip()) or _key(value) in given:
-                raise InputError(
-                    f"--mask-classes takes each value once, as in 1=A,2=B,#00ff00=C, not {pair!r}."
-                )
+                example = "1=A,2=B,#00ff00=C"
+                raise InputError(f"--mask-classes takes each value once, as in {example}, not {pair!r}.")
             given[_key(value)] = name.strip()
         usual = {_colour_key(own): name for name, own in colours.items()}
         return cls(given, usual, {name.casefold() for name in thin})
@@ -97,9 +96,8 @@ class Marking:
                 scale = np.divide(size, masks.frame_of(mask.size, grid.slide.size, grid.slide.bounds)[2:])
                 first = np.rint(corners * scale).astype(int).clip(max=np.subtract(size, 1))
                 last = np.rint((corners + grid.extent) * scale).astype(int).clip(first + 1)
-            found = [
-                _commonest(pixels[top:bottom, left:right]) for left, top, right, bottom in np.c_[first, last]
-            ]
+            blocks = (pixels[top:bottom, left:right] for left, top, right, bottom in np.c_[first, last])
+            found = list(map(_commonest, blocks))
             if np.median([own.max() for _, own in found]) < _LEAST_COMMONEST:
                 raise InputError("it is too speckled to be a mask. Is it a picture of the field?")
             values = np.unique(np.concatenate([own for own, _ in found]))

@@ -46,12 +46,8 @@ def read_mask(path: str, size: tuple[int, int], bounds: Bounds) -> dict[str, Any
     if 0 in found and len(marked) == 1 and (rim != 0).mean() > 0.9:  # black on white, or a vast lesion
         marked = found
     scale = np.divide(frame[2:], values.shape[::-1])
-    return {
-        name_of(value) if marked[1:] else "": shapely.transform(
-            _area(values == value), lambda xy: xy * scale + frame[:2]
-        )
-        for value in marked
-    }
+    areas = {name_of(value) if marked[1:] else "": _area(values == value) for value in marked}
+    return {name: shapely.transform(area, lambda xy: xy * scale + frame[:2]) for name, area in areas.items()}
 
 
 @contextmanager
@@ -89,9 +85,8 @@ def frame_of(mask: tuple[int, int], size: tuple[int, int], bounds: Bounds) -> Bo
         width, height = frame[2:]
         if abs(mask[0] * height - mask[1] * width) <= width + height + 0.005 * mask[0] * height:
             return frame
-    raise InputError(
-        "a mask of {:,} by {:,} px does not have the shape of its slide, {:,} by {:,}".format(*mask, *size)
-    )
+    own, wanted = ("{:,} by {:,}".format(*each) for each in (mask, size))
+    raise InputError(f"a mask of {own} px does not have the shape of its slide, {wanted}")
 
 
 def is_blended(greys: Array, lining: float) -> bool:

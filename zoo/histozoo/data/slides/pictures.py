@@ -18,7 +18,9 @@ if TYPE_CHECKING:  # they bring OpenSlide, which a sheet of patches does without
 _SIDE_PX, _LEAST_PX, _CAPTION_PX = 1024, 512, 36
 _OUTLINE, _TISSUE, _INK = (0, 200, 60), (0, 110, 255), (255, 150, 0)
 # Dark to light, so that it reads without colour too: after matplotlib's inferno (CC0).
-_HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
+_STOPS = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)])
+_LEVELS = np.linspace(0, 255, len(_STOPS))
+_HEAT = np.stack([np.interp(range(256), _LEVELS, channel) for channel in _STOPS.T], 1).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Canvas:
 
     def place(self, points: Array) -> Array:
         return (points - np.array(self.corner)) / self.scale
+
+    def pixel_of(self, points: Array) -> Array:
+        return np.rint(self.place(points)).astype(int)
 
 
 @dataclass(frozen=True)
@@ -74,20 +79,19 @@ def preview(canvas: Canvas, grid: Grid, tissue: Tissue, lesion: Any = None) -> b
     return to_jpeg(_outlined(image, canvas, lesion))
 
 
-def heat_map(canvas: Canvas, grid: Grid, corners: Array, values: Array, lesion: Any) -> PIL.Image.Image:
+def heat_map(slide: Tiled, corners: Array, values: Array) -> PIL.Image.Image:
     """Overlapping patches are averaged. Where there is no patch, the slide shows as it is."""
-    image = tinted(np.asarray(canvas.open()), _spread(canvas, grid, corners, values))
-    return _outlined(image, canvas, lesion)
+    image = tinted(np.asarray(slide.canvas.open()), _spread(slide.canvas, slide.grid, corners, values))
+    return _outlined(image, slide.canvas, slide.lesion)
 
 
-def class_map(
-    canvas: Canvas, grid: Grid, corners: Array, codes: Array, colours: Sequence[str]
-) -> PIL.Image.Image:
+def class_map(slide: Tiled, corners: Array, codes: Array, colours: Sequence[str]) -> PIL.Image.Image:
     """Over the slide in grey. Where patches overlap, each colours its middle."""
+    canvas, grid = slide.canvas, slide.grid
     image, side = canvas.open().convert("L").convert("RGB"), np.minimum(grid.step, grid.extent)
     starts = corners + (grid.extent - side) / 2
-    first = np.rint(canvas.place(starts)).astype(int)
-    boxes = np.c_[first, np.maximum(first, np.rint(canvas.place(starts + side)).astype(int) - 1)]
+    first = canvas.pixel_of(starts)
+    boxes = np.c_[first, np.maximum(first, canvas.pixel_of(starts + side) - 1)]
     pen = ImageDraw.Draw(layer := image.copy())
     for box, code in zip(boxes.tolist(), codes.tolist(), strict=True):
         pen.rectangle(box, colours[code])
@@ -99,17 +103,18 @@ def tinted(image: Image, values: Array) -> PIL.Image.Image:
     picture = PIL.Image.fromarray(image)
     levels = PIL.Image.fromarray(np.rint(255 * np.nan_to_num(values)).astype(np.uint8))
     heat = levels.resize(picture.size, PIL.Image.Resampling.BILINEAR)
-    heat.putpalette(_palette().tobytes())
+    heat.putpalette(_HEAT.tobytes())
     opacity = np.nan_to_num(90 + 80 * values).astype(np.uint8)
     known = PIL.Image.fromarray(opacity).resize(picture.size, PIL.Image.Resampling.BILINEAR)
     return PIL.Image.composite(heat.convert("RGB"), picture, known)
 
 
-def overlaid(canvas: Canvas, grid: Grid, corners: Array, colours: PIL.Image.Image) -> PIL.Image.Image:
+def overlaid(slide: Tiled, colours: PIL.Image.Image) -> PIL.Image.Image:
     """`colours` has a pixel for each cell, from the first of the corners to the last."""
+    canvas, grid, corners = slide.canvas, slide.grid, slide.corners
     image, aside = canvas.open().convert("L").convert("RGB"), np.subtract(grid.extent, grid.step) / 2
     ends = np.array([corners.min(axis=0) + aside, corners.max(axis=0) + grid.extent - aside])
-    first, last = np.rint(canvas.place(ends)).astype(int)
+    first, last = canvas.pixel_of(ends)
     size = tuple((last - first).clip(1).tolist())
     layer = colours.resize(size, PIL.Image.Resampling.NEAREST)
     image.paste(layer, tuple(first.tolist()), PIL.Image.new("L", size, 120))
@@ -145,22 +150,17 @@ def sheet(
         left += 30 + round(font.getlength(name))
     if key is None:
         pen.text((left, down + 14), "0", "black", font)
-        page.paste(PIL.Image.fromarray(_palette()[None]).resize((160, 12)), (22, down + 16))
+        page.paste(PIL.Image.fromarray(_HEAT[None]).resize((160, 12)), (22, down + 16))
         left, legend = 188, f"1   {legend}"
     pen.text((left, down + 14), legend, "black", font)
     return to_jpeg(page)
 
 
-def _palette() -> Image:
-    stops = np.linspace(0, 255, len(_HEAT))
-    return np.stack([np.interp(np.arange(256), stops, channel) for channel in _HEAT.T], 1).astype(np.uint8)
-
-
 def _spread(canvas: Canvas, grid: Grid, corners: Array, values: Array) -> Array:
     """For each pixel of the canvas, the mean of the patches over it, or NaN."""
     size = np.array(canvas.open().size)
-    first = np.rint(canvas.place(corners)).astype(int).clip(0, size - 1)
-    last = np.rint(canvas.place(corners + grid.extent)).astype(int).clip(first + 1, size)
+    first = canvas.pixel_of(corners).clip(0, size - 1)
+    last = canvas.pixel_of(corners + grid.extent).clip(first + 1, size)
     steps = np.zeros((2, size[1] + 1, size[0] + 1))
     for xs, ys, sign in ((first, first, 1), (last, first, -1), (first, last, -1), (last, last, 1)):
         np.add.at(steps[0], (ys[:, 1], xs[:, 0]), sign * values)

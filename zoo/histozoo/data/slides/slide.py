@@ -36,7 +36,7 @@ class Slide:
     bounds: Bounds
     planes: Sequence[Plane]
     stated_mpp: tuple[float, float] | None
-    coarsest_mpp: float
+    coarsest_mpp: float = _COARSEST_BY_TAG
     """That this kind of file could truly mean."""
     background: Colour = WHITE
     read_region: Callable[[int, int, int, tuple[int, int]], Image] | None = None
@@ -151,18 +151,17 @@ def _with_openslide(path: str, key: Any, vendor: str) -> Slide:
 
 
 def _without_openslide(path: str, key: Any) -> Slide:
-    stated = None
     if tiff.is_tiff(path):
         levels, stated = tiff.read_levels(path)
         size = levels[0].size
         if tiff.needs_tifffile(path) or levels[0].page.is_tiled or size[0] * size[1] > MAX_PIXELS:
             tiff.check_brightfield(levels[0])
             planes = [each.plane((key, at), _downsample(size, each.size)) for at, each in enumerate(levels)]
-            return Slide(size, (0, 0, *size), planes, stated, _COARSEST_BY_TAG)
+            return Slide(size, (0, 0, *size), planes, stated)
     else:
         stated = _mpp_by_dpi(path)
     flat = flat_plane(key, partial(read_image, path))
-    return Slide(flat.block_px, (0, 0, *flat.block_px), [flat], stated, _COARSEST_BY_TAG)
+    return Slide(flat.block_px, (0, 0, *flat.block_px), [flat], stated)
 
 
 def _mpp_by_dpi(path: str) -> tuple[float, float] | None:

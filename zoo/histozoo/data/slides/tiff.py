@@ -165,11 +165,8 @@ def plain_levels(path: str) -> dict[tuple[int, int], TiffLevel]:
 
 def _mpp_by_ome(xml: str, image: int) -> tuple[float, float] | None:
     about = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[image].attrib
-    sides = [
-        float(about[name]) * _MICRONS.get(about.get(f"{name}Unit", "µm"), 0)
-        for name in ("PhysicalSizeX", "PhysicalSizeY")
-        if name in about
-    ]
+    names = [name for name in ("PhysicalSizeX", "PhysicalSizeY") if name in about]
+    sides = [float(about[name]) * _MICRONS.get(about.get(f"{name}Unit", "µm"), 0) for name in names]
     return (sides[0], sides[-1]) if sides else None
 
 

@@ -1,6 +1,7 @@
 """A slide's predictions as pictures, and as outlines for QuPath."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +33,10 @@ def write_maps(
         page = sheet([(picture, caption)], legend + mark, 1, key, _SIDE_PX)
         write_bytes(base.with_name(base.name + suffix), page)
 
-    def heat(values: Array) -> Any:
-        return heat_map(slide.canvas, slide.grid, corners, values, None)
-
+    heat = partial(heat_map, slide, corners)
     if attention is not None:
-        write(
-            ".attention.jpg" if classes else ".jpg", heat(attention), "Attention, as a share of the highest."
-        )
+        suffix = ".attention.jpg" if classes else ".jpg"
+        write(suffix, heat(attention), "Attention, as a share of the highest.")
     if not classes:
         return
     background, codes = about["backgrounds"]["patch"], patches.codes
@@ -49,7 +47,7 @@ def write_maps(
     else:
         common = np.argsort(-np.bincount(codes, minlength=len(classes)), kind="stable")[:_MOST_PANELS]
         key = {classes[at]: colours[at] for at in sorted(common) if (codes == at).any()}
-        write(".jpg", class_map(slide.canvas, slide.grid, corners, codes, colours), "", key)
+        write(".jpg", class_map(slide, corners, codes, colours), "", key)
         panels = [(heat(patches.probabilities[:, at]), f"\n{classes[at]}") for at in sorted(common)]
         write_bytes(base.with_name(f"{base.name}.classes.jpg"), sheet(panels, f"Probability.{mark}"))
     regions = [(corners[codes == at], classes[at], ImageColor.getrgb(colours[at])) for at in shown]
