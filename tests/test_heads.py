@@ -170,9 +170,10 @@ def test_the_cascade_equals_scikit_learns_two_svms():
 
 def test_a_hierarchy_may_name_a_class_that_the_fold_lacks_but_not_one_that_the_data_lacks():
     X, y = problem(2)
-    assert heads.cascade_svm("a/c").fit(X, y, class_names="ab", all_class_names="abc").score(X, y) > 0.7
+    heads.cascade_svm("a/c").check_classes("abc")
+    assert heads.cascade_svm("a/c").fit(X, y, class_names="ab").score(X, y) > 0.7
     with pytest.raises(ValueError, match="has 'd', and the classes are a, b, c"):
-        heads.cascade_svm("a/d").fit(X, y, class_names="ab", all_class_names="abc")
+        heads.cascade_svm("a/d").check_classes("abc")
     with pytest.raises(ValueError, match="at most once"):
         heads.cascade_svm("a/b;b/c")
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import histozoo
 from histozoo import Recipe
+from histozoo_suites.training import for_trained
 
 _CORRECTIONS = ("", "ontology-organ", "ontology-organ+ontology-epithelium")
 _CASCADE = Recipe("lbp", head="cascade-svm")
-_TRAINED = ("finetune", "scratch", "last-stages", "head-only", "lora")
 _COLOURS = {
     "EA": "orange",
     "LV": "yellow",
@@ -93,11 +93,7 @@ def histozoo_suites() -> list[histozoo.Suite]:
         methods=_corrected([Recipe()], corrections),
         read=_read,
         phantom=_phantom,
-        phantom_options=[
-            "resnet18:size_px=48",
-            "resnet50:size_px=32",
-            *(f"{name}:epochs=1" for name in _TRAINED),
-        ],
+        phantom_options=["resnet18:size_px=48", "resnet50:size_px=32", *for_trained("epochs=1")],
         tiling=histozoo.Tiling(mpp="native", patch_px=100, tissue="all"),
         untrained=["EP", "epithelium"],
         colours=_COLOURS,
@@ -112,7 +108,7 @@ def histozoo_suites() -> list[histozoo.Suite]:
         recipes=_corrected([_CASCADE, *tuned, *votes], _CORRECTIONS),
         methods=_corrected([replace(_CASCADE, backbone=""), Recipe(strategy="finetune")], _CORRECTIONS),
         options=[
-            "cascade-svm:hierarchy=EA/LV",
+            "cascade-svm:hierarchy=EA|elastic/LV|vein",
             "ontology-organ:vote=count,fallback=LC,inferred=false,rival=none,close=none",
             "ontology-epithelium:beside=smooth-muscle",
         ],

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import histozoo
 from histozoo import Recipe
+from histozoo_suites.training import for_trained
 
 _STARTS = ("scratch", "finetune", "finetune:init=in-domain")
-_TRAINED = ("finetune", "scratch", "last-stages", "head-only", "lora")
 _FROZEN = Recipe(transform="macenko", aggregator="smoothed-max")
 _STUDY = Recipe(transform="macenko+affine", aggregator="smoothed-max")
 _NETWORK = "inception-v3:size_px=448"
@@ -67,7 +67,7 @@ def histozoo_suites() -> list[histozoo.Suite]:
         methods=[_FROZEN],
         phantom=_phantom,
         pretrain_phantom=_pretrain_phantom,
-        phantom_options=["resnet18:size_px=64", *(f"{name}:epochs=3" for name in _TRAINED)],
+        phantom_options=["resnet18:size_px=64", *for_trained("epochs=3")],
         tiling=histozoo.Tiling(mpp=0.5, patch_px=224, stride_px=160),
         fractions=(0.02, 0.04, 0.08, 0.2, 0.4, 1.0),
         tests={"slide": "delong", "patch": "bootstrap"},
@@ -79,7 +79,7 @@ def histozoo_suites() -> list[histozoo.Suite]:
         default,
         recipes=[replace(method, backbone=_NETWORK) for method in methods],
         methods=methods,
-        options=[f"{name}:{_SCHEDULE}" for name in _TRAINED],
+        options=for_trained(_SCHEDULE),
         phantom_options=[],
         tiling=histozoo.Tiling(
             mpp="native", patch_px=448, stride_px=320, tissue="otsu", background_ratio=1.2

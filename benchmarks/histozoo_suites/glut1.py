@@ -8,6 +8,7 @@ from pathlib import Path
 
 import histozoo
 from histozoo import Recipe
+from histozoo_suites.training import for_trained
 
 _NETWORKS = ("alexnet", "vgg16", "googlenet", "resnet50", "densenet201", "shufflenet-v2")
 _SVM = Recipe(transform="deconvolve+six-views", strategy="frozen", head="ecoc-svm")
@@ -70,9 +71,7 @@ def histozoo_suites() -> list[histozoo.Suite]:
         recipes=[replace(method, backbone=name) for method in (_TUNED, _SVM) for name in _NETWORKS]
         + [_FEAT_CONCAT],
         methods=[_TUNED, _SVM],
-        options=[
-            f"{name}:{_SCHEDULE}" for name in ("finetune", "head-only", "last-stages", "lora", "scratch")
-        ],
+        options=for_trained(_SCHEDULE),
         split="random",
         cross_validate=False,
         metric="accuracy",

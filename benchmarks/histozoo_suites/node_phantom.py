@@ -1,6 +1,5 @@
 """Synthetic lymph node sections. Metastases have large, varied nuclei, and germinal centres mimic them."""
 
-import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -51,20 +50,11 @@ def draw_cohort(folder: Path, splits: Sequence[tuple[str, int, Site, int]] = COH
         name, label = f"{split}-{at:02d}", ("normal", "tumour")[at % 2]
         outline = f"outlines/{name}.xml" * (at % 2)
         lines.append(f"slides/{name}.tif,{label},{outline},{split},{site.name}-{name},{site.name}")
-    table, text = folder / "synthetic.csv", "\n".join(lines) + "\n"
-    # A finished cohort is drawn again only if this code has changed.
-    code = "".join(Path(__file__).with_name(name).read_text() for name in ("node_phantom.py", "pyramids.py"))
-    done = folder / f".drawn-{zlib.crc32(repr((code, splits, seed)).encode())}"
-    if not (done.exists() and table.exists() and len(list(folder.glob("slides/*.tif"))) == len(slides)):
-        with ThreadPoolExecutor(2) as pool:
-            list(
-                pool.map(
-                    lambda number: _draw(folder, np.random.default_rng([seed, number]), *slides[number]),
-                    range(len(slides)),
-                )
-            )
-        table.write_text(text)
-        done.touch()
+    rngs = (np.random.default_rng([seed, number]) for number in range(len(slides)))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda rng, slide: _draw(folder, rng, *slide), rngs, slides))
+    table = folder / "synthetic.csv"
+    table.write_text("\n".join(lines) + "\n")
     return table
 
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 SIZE_PX = 96
 # Optical densities of haematoxylin and eosin: Ruifrok and Johnston, Anal Quant Cytol Histol 2001.
-_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
+H_AND_E = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
 # Nuclei in a patch, their radius in px, how elongated they are, and whether they ring a lumen.
 TISSUES = {
     "gland": (34, 3.3, 1.4, True),
@@ -23,7 +23,7 @@ def draw_cohort(folder: Path, n_patients: int = 10, per_class: int = 8) -> Path:
     lines = ["path,label,group"]
     for number in range(n_patients):
         patient = f"patient-{number:02d}"
-        stains = _STAINS * rng.uniform(0.6, 1.4, (2, 1)) + rng.normal(0, 0.04, (2, 3))
+        stains = H_AND_E * rng.uniform(0.6, 1.4, (2, 1)) + rng.normal(0, 0.04, (2, 3))
         zoom, blur_px = rng.uniform(0.85, 1.15), rng.uniform(0.4, 1.0)
         for tissue in TISSUES:
             (folder / tissue).mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from histozoo_suites.tissue_phantom import H_AND_E
+
 Array = NDArray[Any]
 BLOCK_PX, COLUMNS, ROWS = 100, 20, 15
 # The fibres' period in px, their contrast, the grain between them, and the share of nuclei.
@@ -22,8 +24,6 @@ _TISSUES = {
 }
 _NAMES = (*_TISSUES, "EP")
 _EOSIN = np.array([0.62, 0.56, 0.66, 0.68, 0.34, 0.02], np.float32)
-# Optical densities of haematoxylin and eosin: Ruifrok and Johnston, Anal Quant Cytol Histol 2001.
-_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
 # Each field's organ, and any second one: coronaries in the heart, and a vein beside its artery.
 _TRAIN = ("EA", "LV", "MA", "HE") * 2 + ("EA", "LV", "MA LV", "HE MA")
 _TEST = ("EA", "LV", "MA", "HE", "EA", "LV", "MA LV", "HE MA")
@@ -116,7 +116,7 @@ def _paint(rng: np.random.Generator, tissues: Array) -> Image.Image:
     dots = (4 * (_smooth(rng, 260, size) - enlarged(np.sqrt(-2 * np.log(4 * nuclei + 1e-9)) - 0.3))).clip(
         0, 1
     )
-    stains = (_STAINS * rng.uniform(0.8, 1.25, (2, 1)) + rng.normal(0, 0.03, (2, 3))).astype(np.float32)
+    stains = (H_AND_E * rng.uniform(0.8, 1.25, (2, 1)) + rng.normal(0, 0.03, (2, 3))).astype(np.float32)
     glare = 2 * rng.standard_normal(eosin.shape, np.float32)
     channels = (244 * np.exp(-1.3 * dots * h - eosin * e) + glare for h, e in stains.T)
     return Image.merge("RGB", [Image.fromarray(own.clip(0, 255).astype(np.uint8)) for own in channels])

@@ -64,7 +64,7 @@ def cascade_svm(
     groups = (
         [[name.strip() for name in group.split("/")] for group in hierarchy.split(";")] if hierarchy else []
     )
-    names = [name.casefold() for group in groups for name in group]
+    names = [each.strip().casefold() for group in groups for name in group for each in name.split("|")]
     if len(set(names) - {""}) < len(names):
         raise ValueError("hierarchy is written a/b;c/d, and names each class at most once.")
     from histozoo_plugins.heads.cascade import CascadeSVM

@@ -90,6 +90,13 @@ class Scaled(BaseEstimator):
         weights = 1 / np.bincount(labels)[labels] if self.balanced else np.ones(len(labels))
         return weights / weights.mean()
 
+    def fold_weights(self, labels: Array, fits: Sequence[Array]) -> Array:
+        """(fits, all rows). A row that a fit leaves out has no weight in it."""
+        weights = np.zeros((len(fits), len(labels)), np.float32)
+        for at, rows in enumerate(fits):
+            weights[at, rows] = self.weights(labels[rows])
+        return weights
+
     def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
         raise NotImplementedError
 

@@ -12,6 +12,12 @@ from histozoo_plugins.heads.kernel import PolynomialSVM
 from histozoo_plugins.heads.linear import LinearSVM
 
 
+def _places(group: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """Of the classes that the group names. `a|b` is one that goes by either name."""
+    wanted = {each.strip().casefold() for name in group for each in (name, *name.split("|"))}
+    return [at for at, name in enumerate(classes) if name.casefold() in wanted]
+
+
 class CascadeSVM(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
@@ -22,19 +28,22 @@ class CascadeSVM(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.hierarchy, self.degree, self.C, self.balanced = hierarchy, degree, C, balanced
 
+    def check_classes(self, classes: Sequence[str]) -> None:
+        for name in (
+            name for group in self.hierarchy or () for name in group if not _places([name], classes)
+        ):
+            raise histozoo.InputError(
+                f"cascade-svm's hierarchy has {name!r}, and the classes are {', '.join(classes)}. "
+                "Set it with --option cascade-svm:hierarchy=A/B."
+            )
+
     def fit(
-        self,
-        X: Array,
-        y: Array,
-        inner_folds: histozoo.InnerFolds = (),
-        class_names: Sequence[str] = (),
-        all_class_names: Sequence[str] = (),
+        self, X: Array, y: Array, inner_folds: histozoo.InnerFolds = (), class_names: Sequence[str] = ()
     ) -> Self:
         self.classes_, labels = np.unique(y, return_inverse=True)
         names = list(class_names or map(str, self.classes_))
-        merged = (
-            self._named(names, all_class_names) if self.hierarchy else self._confused(X, labels, inner_folds)
-        )
+        named = [_places(group, names) for group in self.hierarchy or ()]  # a fold may lack some of them
+        merged = [own for own in named if own[1:]] if named else self._confused(X, labels, inner_folds)
         alone = sorted(set(range(len(names))).difference(*merged))
         self.groups_ = [np.array(group) for group in (*merged, *([at] for at in alone))]
         group_of = np.empty(len(names), int)
@@ -67,19 +76,6 @@ class CascadeSVM(ClassifierMixin, BaseEstimator):
             },
         }
         return self
-
-    def _named(self, names: list[str], every: Sequence[str]) -> list[list[int]]:
-        """A class that this fold happens to lack is no fault."""
-        assert self.hierarchy
-        known = {name.casefold() for name in (*names, *every)}
-        for odd in (name for group in self.hierarchy for name in group if name.casefold() not in known):
-            raise histozoo.InputError(
-                f"cascade-svm's hierarchy has {odd!r}, and the classes are {', '.join(every or names)}. "
-                "Set it with --option cascade-svm:hierarchy=A/B."
-            )
-        wanted = ({name.casefold() for name in group} for group in self.hierarchy)
-        groups = ([at for at, name in enumerate(names) if name.casefold() in own] for own in wanted)
-        return [group for group in groups if len(group) > 1]
 
     def _confused(self, X: Array, labels: Array, folds: histozoo.InnerFolds) -> list[list[int]]:
         """The two classes that a linear SVM confuses most on the inner folds, or else in training."""

@@ -1,6 +1,6 @@
 """Linear SVMs, one class against one, decoded as error-correcting output codes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -32,9 +32,11 @@ class EcocSVM(TunedHead):
     def __init__(self, C: float | None = None, balanced: bool = True) -> None:
         self.C, self.balanced = C, balanced
 
-    def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
-        if len(self.classes_) > _MAX_CLASSES:
+    def check_classes(self, classes: Sequence[str]) -> None:
+        if len(classes) > _MAX_CLASSES:
             raise histozoo.InputError(f"ecoc-svm takes up to {_MAX_CLASSES} classes. Use linear-svm.")
+
+    def _fit(self, X: Array, labels: Array, inner: Inner | None) -> None:
         solver, rows = Solver(X, squared_hinge), np.arange(len(X))
         truth, weights = self._duels(labels, [rows])
         C, self.scale_, start = self.C or _DEFAULT_C, 1.0, solver.zeros(len(truth), 1)
@@ -47,12 +49,8 @@ class EcocSVM(TunedHead):
         """The solver's truth and weights for each pair in each fold. Other rows have no weight."""
         pairs = np.array(list(combinations(range(len(self.classes_)), 2)))
         first, second = labels == pairs.T[:, :, None]
-        weights = np.zeros((len(folds), 1, len(labels)), np.float32)
-        for at, rows in enumerate(folds):
-            weights[at, 0, rows] = self.weights(labels[rows])
-        return np.tile(second, (len(folds), 1))[:, None], (weights * (first | second)).reshape(
-            -1, len(labels)
-        )
+        weights = self.fold_weights(labels, folds)[:, None] * (first | second)
+        return np.tile(second, (len(folds), 1))[:, None], weights.reshape(-1, len(labels))
 
     def _trials(
         self, solver: Solver, labels: Array, inner: Inner

@@ -43,9 +43,7 @@ class _Linear(TunedHead):
     def _trials(
         self, solver: Solver, labels: Array, inner: Inner, factor: float
     ) -> Iterator[tuple[float, tuple[float, float, Array, float]]]:
-        weights = np.zeros((len(inner.folds), len(labels)))
-        for at, (fit, _) in enumerate(inner.folds):
-            weights[at, fit] = self.weights(labels[fit])
+        weights = self.fold_weights(labels, [fit for fit, _ in inner.folds])
         models = solver.zeros(len(weights), len(self.classes_))
         for C in [self.C] if self.C else GRID:
             models, scores = solver.solve(

@@ -17,7 +17,7 @@ from histozoo.harness.arguments import listed, texts
 from histozoo.harness.correction import obstacle
 from histozoo.harness.grid import check_trust
 from histozoo.harness.inline import name_parts, several
-from histozoo.harness.plan import check_recipe, check_slides_are_whole, check_values
+from histozoo.harness.plan import check_recipe, check_task
 from histozoo.harness.pretraining import resolve_with, runnable
 from histozoo.harness.registry import files_of, load_plugins
 from histozoo.harness.request import Request, as_typed
@@ -89,8 +89,7 @@ def make_task(
     split = divide(scanned.samples, scanned.copies, rule, seed, suite.record.cross_validate)
     task = Task(suite, scanned, split, seed, request.data is None, settings)
     for recipe in resolved:
-        check_slides_are_whole(recipe, task)
-        check_values(recipe)
+        check_task(recipe, task)
     task, recipes = _correctable(request, task, dict(zip(recipes, resolved, strict=True)))
     for fact in task.facts:
         log.info("%s", fact)

@@ -53,7 +53,6 @@ class Cell:
     def __init__(self, row: Row, folder: Path, predictor: Predictor) -> None:
         self.row, self.task, self.recipe, self.folder = row, row.task, row.recipe, folder
         self.predictor, self.outcome = predictor, Outcome()
-        self.outcome.seconds |= {"read": row.task.scan.seconds, "features": 0.0}
         self.names = row.task.samples.column("label")
         self.notes: list[str] = []
 
@@ -63,8 +62,8 @@ class Cell:
             self.run_fold(fold)
             on_fold()
         row, outcome, origin = self.row, self.outcome, self.predictor.origin(self.row)
-        for phase, seconds in origin.seconds.items():
-            outcome.seconds[phase] += seconds
+        first = {"read": self.task.scan.seconds, **origin.seconds}
+        outcome.seconds = first | {phase: first.get(phase, 0) + own for phase, own in outcome.seconds.items()}
         outcome.hardware += [*origin.hardware, *([row.setup.gpu] if row.setup and row.setup.gpu else [])]
         outcome.notes += [*origin.notes, *(f"Row {row.id}: {note}" for note in self.notes)]
         outcome.backbones += origin.backbones
@@ -83,10 +82,7 @@ class Cell:
         """Charged with their time, whichever row they were first made for."""
         for phase, seconds in predicted.seconds.items():
             self.outcome.seconds[phase] += seconds
-        later, parts = (
-            [use for use in self.recipe.stages if use is not self.recipe.strategy],
-            dict(predicted.parts),
-        )
+        later, parts = self.recipe.later, dict(predicted.parts)
         for name, part in parts.items() if later else ():
             # As they are stored, so that it is all one whether they were just made or read from a row.
             parts[name] = replace(part, probabilities=rounded(part.probabilities))
@@ -111,12 +107,10 @@ class Cell:
         # What the later stages learn from: predictions for patches that the model did not train on.
         rows = fold.held_out["val"] if recipe.strategy and "val" in parts else fold.train
         if any(hasattr(stage, "fit") for stage in [*correctors, aggregator]):
-            is_inner = rows is fold.train
-            parts |= (
-                self._take_up(self.predictor.out_of_fold(fold), {"fit": rows})
-                if is_inner
-                else {"fit": parts["val"]}
-            )
+            if rows is fold.train:
+                parts |= self._take_up(self.predictor.out_of_fold(fold), {"fit": rows})
+            else:
+                parts["fit"] = parts["val"]
 
         uncorrected = parts
         for use, corrector in zip(recipe.correctors, correctors, strict=True):

@@ -10,12 +10,10 @@ import numpy as np
 
 from histozoo.api.contracts import Array, Training
 from histozoo.data.folds import hold_out, inner_folds
-from histozoo.data.order import find_ranks
 from histozoo.data.portions import thin
-from histozoo.data.samples import positions
 from histozoo.data.splits import Fold
 from histozoo.harness.heads import HeadChain
-from histozoo.harness.lineage import seen_in, unexposed
+from histozoo.harness.lineage import exposure, seen_in, unexposed
 from histozoo.harness.patches import Pixels, Subset
 from histozoo.harness.plan import Row
 from histozoo.training.saved import FOLDER, Saved
@@ -29,8 +27,7 @@ class Fitter:
     ) -> None:
         """`folder` is the row's own. `features` has one (samples, views, width) block a backbone."""
         self.row, self.task, self.folder = row, row.task, folder
-        self.classes = row.task.trained
-        self.labels = positions(row.task.samples.column("label"), self.classes)  # -1: not for training
+        self.classes, self.labels = row.task.trained, row.task.codes
         self.patches = Subset(pixels, features, np.arange(len(self.labels)))
         self.notes: list[str] = []
         self.saved: Saved | None = None
@@ -43,7 +40,7 @@ class Fitter:
         ends = np.cumsum([0] + [block.shape[2] for block in features]).tolist()
         self._columns = [slice(*pair) for pair in pairwise(ends)]
         self._backbones = tuple(use.record.name for use in row.recipe.backbones)
-        self._trainer_class = row.trains_strategy and (trainer_class or self._import_trainer())
+        self._trainer_class: Any = row.trains_strategy and (trainer_class or self._import_trainer())
 
     def fit(self, fold: Fold, inner: int | None = None) -> tuple[Any, dict[str, Any]]:
         """The fitted strategy and its details. An `inner` fit gets no val split, and is not kept."""
@@ -59,27 +56,18 @@ class Fitter:
             columns, names = self._columns, self._backbones
             if not columns or columns[-1].stop != features.shape[1]:
                 columns, names = [slice(0, features.shape[1])], ("+".join(names),)
-            ranks = self.task.samples.ranks or find_ranks(self.classes, (), self.task.samples.source)
             head = HeadChain(self.row.recipe.heads, self.classes, seed)
-            head.fit(features, labels, folds, columns, names, ranks, sites=sites, groups=units)
+            head.fit(features, labels, folds, columns, names, self.task.ranks, sites=sites, groups=units)
             details.update(details_of("head", head))
             if how := head.details_.get("approximation"):
                 notes.append(f"with so many patches, its head is an approximation ({how}).")
             return head
 
-        folder, trainer = (
-            work_folder(self.row, self.folder, fold, "" if inner is None else f"inner-{inner}"),
-            None,
+        folder = work_folder(self.row, self.folder, fold, "" if inner is None else f"inner-{inner}")
+        keeps = inner is None and self.row.portion.is_whole
+        trainer = (
+            self._trainer(fold, np.r_[rows, held], folder, notes, keeps) if self._trainer_class else None
         )
-        if self._trainer_class:
-            number = self.task.fold_number(fold)
-            seen = seen_in(self.task, np.concatenate([rows, held])) + self.row.inherited[number]
-            choose = partial(unexposed, task=self.task, fold=self.task.split.folds[number])
-            targets = self.row.views.chain.targets if self.row.views else {}
-            file = self.folder / FOLDER / f"fold-{number}.safetensors"
-            saved = Saved(file, self.classes, self._backbones, seen, targets=targets)
-            keeps = inner is None and self.row.portion.is_whole
-            trainer = self._trainer_class(self.row.setup, seed, folder, saved, choose, notes, keeps=keeps)
         model = self.row.recipe.strategy.make()
         model.fit(
             Training(
@@ -106,6 +94,23 @@ class Fitter:
 
     def learnt_from(self, rows: Array) -> Array:
         return thin(self.task.samples, rows[self.labels[rows] >= 0], self.task.seed)
+
+    def _trainer(self, fold: Fold, rows: Array, folder: Path, notes: list[str], keeps: bool) -> Any:
+        """`rows` are all that it will see."""
+        task, number = self.task, self.task.fold_number(fold)
+        whole = task.split.folds[number]
+
+        def choose(models: Sequence[Saved]) -> Saved:
+            start = unexposed(models, task, whole)
+            if "val" in whole.held_out and exposure(start.seen, task, whole, whole.held_out["val"]):
+                notes.append("its start has seen some of the val split, so only its test scores are fair.")
+            return start
+
+        seen = seen_in(task, rows) + self.row.inherited[number]
+        targets = self.row.views.chain.targets if self.row.views else {}
+        file = self.folder / FOLDER / f"fold-{number}.safetensors"
+        saved = Saved(file, self.classes, self._backbones, seen, targets=targets)
+        return self._trainer_class(self.row.setup, task.seed, folder, saved, choose, notes, keeps=keeps)
 
     def _import_trainer(self) -> Any:
         """With the networks' libraries, so that the first row to train is not charged for the imports."""

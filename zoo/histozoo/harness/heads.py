@@ -17,7 +17,7 @@ class HeadChain:
     def __init__(self, heads: Sequence[Use[Head]], classes: tuple[str, ...], seed: int) -> None:
         if not heads:
             raise InputError("A strategy called fit_head without naming a `head` in its record.")
-        self.steps = [_fresh(use, seed, is_last=at == len(heads) - 1) for at, use in enumerate(heads)]
+        self.steps = [_fresh(use, seed) for use in heads]
         self.classes = classes
 
     def fit(
@@ -45,14 +45,9 @@ class HeadChain:
         self.present, codes = np.unique(np.tile(labels, n_views), return_inverse=True)
         extras["class_names"] = tuple(self.classes[at] for at in self.present)
         extras["all_class_names"] = self.classes
+        extras["ranks"] = np.array([ranks[name] for name in extras["class_names"]] if ranks else [0, 1])
         for step in self.steps:
-            wanted = offer(step.fit, columns=columns, backbones=backbones, ranks=None, **extras)
-            if "ranks" in wanted:
-                if not ranks and len(self.classes) > 2:
-                    raise InputError(ask_for_order(self.classes))
-                wanted["ranks"] = np.array(
-                    [ranks[name] for name in extras["class_names"]] if ranks else [0, 1]
-                )
+            wanted = offer(step.fit, columns=columns, backbones=backbones, **extras)
             # A scikit-learn search left to itself would deal its own folds, and part patients.
             cv = _parameters(step).get("cv", "none")
             if (cv is None or isinstance(cv, int)) and inner_folds:
@@ -101,23 +96,35 @@ class HeadChain:
         return features
 
 
-def check_chain(steps: Sequence[tuple[str, Any]]) -> None:
+def check_chain(
+    steps: Sequence[tuple[str, Any]], classes: tuple[str, ...], ranks: Mapping[str, float] | None
+) -> None:
     """Names and estimators, or None for one that could not be built."""
     for at, (name, step) in enumerate(steps, start=1):
-        predicts = hasattr(step, "predict") or hasattr(step, "predict_proba")
-        if step is not None and at < len(steps) and not hasattr(step, "transform"):
+        if step is None:
+            continue
+        if at == len(steps):
+            _check_classifier(name, step)
+        elif not (hasattr(step, "fit") and hasattr(step, "transform")):
             raise InputError(f"{name} selects no features, so it cannot go in front of another head.")
-        if at == len(steps) and hasattr(step, "transform") and not predicts:
-            raise InputError(f"{name} only prepares features. Put a head after it, as in {name}+logistic.")
+        if offer(step.fit, ranks=None) and not ranks and len(classes) > 2:
+            raise InputError(f"{name} needs ordered classes. {ask_for_order(classes)}")
+        if hasattr(step, "check_classes"):
+            step.check_classes(classes)
 
 
-def _fresh(use: Use[Head], seed: int, is_last: bool) -> Any:
+def _check_classifier(name: str, step: Any) -> None:
     from sklearn.base import RegressorMixin
 
-    step, name = use.make(), use.record.name
     predicts = hasattr(step, "predict") or hasattr(step, "predict_proba")
-    if is_last and (isinstance(step, RegressorMixin) or not predicts):
+    if hasattr(step, "transform") and not predicts:
+        raise InputError(f"{name} only prepares features. Put a head after it, as in {name}+logistic.")
+    if isinstance(step, RegressorMixin) or not (predicts and hasattr(step, "fit")):
         raise InputError(f"{name} is no classifier. A head has `fit`, and `predict` or `predict_proba`.")
+
+
+def _fresh(use: Use[Head], seed: int) -> Any:
+    step = use.make()
     if parameters := _parameters(step):
         step = copy.deepcopy(step)  # a factory may hand out one estimator, which would remember other folds
         unseeded = [

@@ -15,23 +15,27 @@ def seen_in(task: Task, rows: Array) -> Seen:
     return Seen(frozenset(task.scan.digests[rows].tolist()), name_digests(task.samples.column("group")[rows]))
 
 
-def exposure(seen: Seen, task: Task, fold: Fold) -> str | None:
-    """A picture or a group of this fold's test data that is among the seen."""
-    tested, samples = fold.tested, task.samples
-    pictures = zip(tested.tolist(), task.scan.digests[tested].tolist(), strict=True)
-    for at in (
-        at for at, picture in pictures if picture in seen.pictures and not is_blank(samples.image(at))
-    ):
-        return samples.column("id")[at]
+def known_picture(seen: Seen, task: Task, rows: Array) -> str | None:
+    """The id of the first of these samples that is among the seen. Blank tiles are everywhere."""
+    pictures = zip(rows.tolist(), task.scan.digests[rows].tolist(), strict=True)
+    known = (at for at, picture in pictures if picture in seen.pictures)
+    return next((task.samples.column("id")[at] for at in known if not is_blank(task.samples.image(at))), None)
+
+
+def exposure(seen: Seen, task: Task, fold: Fold, rows: Array) -> str | None:
+    """A picture or a group that is among the seen, of these rows that the fold holds out."""
+    if picture := known_picture(seen, task, rows):
+        return picture
     # Where the split itself parts a group, the board already says so.
-    unseen = sorted(set(samples.column("group")[tested]) - set(samples.column("group")[fold.train]))
+    groups = task.samples.column("group")
+    unseen = sorted(set(groups[rows]) - set(groups[fold.train]))
     return next((f"the group {name!r}" for name in unseen if name_digests([name]) & seen.groups), None)
 
 
 def unexposed(models: Sequence[Saved], task: Task, fold: Fold) -> Saved:
     """Of the models that are new to this fold's test data, the one that has learnt most."""
     for model in sorted(models, key=lambda model: -len(model.seen.pictures)):
-        if not (shared := exposure(model.seen, task, fold)):
+        if not (shared := exposure(model.seen, task, fold, fold.tested)):
             return model
     raise InputError(
         f"{model.path} learnt from {shared}, which this run tests on. "

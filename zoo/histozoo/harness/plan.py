@@ -6,15 +6,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from histozoo.api.contracts import offer
 from histozoo.api.errors import InputError, describe, some
 from histozoo.data.files import digest
+from histozoo.data.folds import inner_folds
 from histozoo.data.portions import Portion
 from histozoo.data.samples import Samples
 from histozoo.harness.features import Source, with_settings
 from histozoo.harness.heads import check_chain
 from histozoo.harness.lineage import inherited
-from histozoo.harness.predictions import lacking
-from histozoo.harness.resolve import Resolved
+from histozoo.harness.predictions import lacking, predictions_of
+from histozoo.harness.resolve import Resolved, Use
+from histozoo.harness.slides import evidence
 from histozoo.harness.task import Task
 from histozoo.harness.viewer import Viewer
 from histozoo.training import setup as training
@@ -108,24 +113,41 @@ def check_recipe(recipe: Resolved, samples: Samples) -> None:
         )
 
 
-def check_slides_are_whole(recipe: Resolved, task: Task) -> None:
+def check_task(recipe: Resolved, task: Task) -> None:
+    """Refuses a recipe that does not suit the split or the classes, before any long work."""
+    samples = task.samples
     if recipe.aggregator and (parted := task.parted_slides):
         raise InputError(
             f"{recipe.recipe.aggregator} scores whole slides, but this split parts {some(parted, 3)}."
         )
+    check_chain([(use.record.name, _tried(use)) for use in recipe.heads], task.trained, task.ranks)
+    last = [_tried(use) for use in recipe.stages][-1]
+    if recipe.aggregator and hasattr(last, "aggregate") and offer(last.aggregate, evidence=None):
+        classes = (*samples.classes, *(name for use in recipe.correctors for name in use.record.adds))
+        empty = predictions_of(samples.table[:0], classes, (np.empty((0, len(classes))), np.empty(0, int)))
+        evidence(empty, samples.slide_classes, samples.backgrounds)
 
 
-def check_values(recipe: Resolved) -> None:
-    """Builds each plugin once, so that a ValueError about its options comes before any long work."""
-    made = []
-    for use in [*recipe.heads, *recipe.stages]:
-        try:
-            made.append(use.make())
-        except InputError:
-            raise
-        except ValueError as error:
-            text = str(error) or describe(error)
-            raise InputError(f"The {use.record.kind} {use.record.name} refuses its options: {text}") from None
-        except Exception:  # a broken plugin fails its own rows, later
-            made.append(None)
-    check_chain([(use.record.name, step) for use, step in zip(recipe.heads, made, strict=False)])
+def check_held_out(row: Row) -> None:
+    """A fitted stage learns from predictions for patches that the model did not train on."""
+    task, folds = row.task, [fold for fold in row.portion.folds if "val" not in fold.held_out]
+    fitted = [use for use in row.recipe.later if hasattr(_tried(use), "fit")]
+    for fold in folds if fitted and row.recipe.strategy else ():
+        if not inner_folds(task.split.units[fold.train], task.codes[fold.train], task.seed):
+            raise InputError(
+                f"The {fitted[0].record.kind} {fitted[0].record.name} is fitted, so it needs a val split, "
+                f"or more groups to train on than {len(set(task.split.units[fold.train]))}."
+            )
+
+
+def _tried(use: Use[Any]) -> Any:
+    """The plugin, built. None for a broken one, which fails its own rows later."""
+    try:
+        return use.make()
+    except InputError:
+        raise
+    except ValueError as error:
+        text = str(error) or describe(error)
+        raise InputError(f"The {use.record.kind} {use.record.name} refuses its options: {text}") from None
+    except Exception:
+        return None

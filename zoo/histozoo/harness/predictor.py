@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from histozoo.api.contracts import Array, Predictions
-from histozoo.api.errors import InputError, describe
+from histozoo.api.errors import describe
 from histozoo.data.folds import inner_folds
 from histozoo.data.splits import Fold
 from histozoo.engine import hardware
@@ -140,12 +140,9 @@ class Predictor:
             began = time.perf_counter()
             parts = {split: self._predict(model, rows) for split, rows in fold.held_out.items()}
             seconds["predict"] = time.perf_counter() - began
-            if hasattr(model, "explain") and not self._held_out and len(fold.tested):
-                self._explain(
-                    model,
-                    fold,
-                    np.concatenate([part.probabilities for split, part in parts.items() if split != "val"]),
-                )
+            first = self.row.portion.folds[0]
+            if hasattr(model, "explain") and key == (first.name, first.draw) and len(fold.tested):
+                self._explain(model, fold, parts)
             self._held_out[key] = Predicted(parts, details, seconds, None if parts else model)
         return self._held_out[key]
 
@@ -158,7 +155,8 @@ class Predictor:
             self._inner[key] = Predicted({"fit": part}, {}, {"fit": seconds})
         return self._inner[key]
 
-    def _explain(self, model: Any, fold: Fold, chances: Array) -> None:
+    def _explain(self, model: Any, fold: Fold, parts: dict[str, Predictions]) -> None:
+        chances = np.concatenate([part.probabilities for split, part in parts.items() if split != "val"])
         try:
             self.explained = explanations(model, self.fitter, fold, chances)
         except Exception as error:  # a picture is not worth a trained row
@@ -179,10 +177,7 @@ class Predictor:
         whole = self._predict(None, rows)
         if not self.row.recipe.strategy:
             return whole
-        if not (inner := inner_folds(task.split.units[rows], self.fitter.labels[rows], task.seed)):
-            raise InputError(
-                "A fitted corrector or aggregator needs a val split, or more groups to train on."
-            )
+        inner = inner_folds(task.split.units[rows], task.codes[rows], task.seed)
         probabilities, predicted = np.empty((len(rows), len(classes))), whole.predicted.copy()
         for number, (fit, check) in enumerate(inner):
             model, _ = self.fitter.fit(replace(fold, train=rows[fit]), inner=number)

@@ -8,12 +8,11 @@ from typing import Any
 
 from histozoo.api.errors import InputError
 from histozoo.api.recipe import Recipe, parse, shorthand
-from histozoo.data.images import is_blank
 from histozoo.data.portions import make_portions
 from histozoo.data.samples import Samples
 from histozoo.data.splits import make_split, without_test
 from histozoo.engine.scan import scan
-from histozoo.harness.lineage import exposure, seen_in
+from histozoo.harness.lineage import exposure, known_picture, seen_in
 from histozoo.harness.plan import Row
 from histozoo.harness.registry import Registry
 from histozoo.harness.request import Request
@@ -80,20 +79,17 @@ def _task(main: Task, samples: Samples, name: Any, in_part: bool) -> Task:
     task = replace(
         main, scan=scanned, split=split, synthetic=name is None, settings=main.settings | {"data": name}
     )
-    seen = seen_in(task, samples.table.index.to_numpy())
+    seen, trained = seen_in(task, samples.table.index.to_numpy()), seen_in(task, split.folds[0].train)
+    holds = f"--pretrain-data {samples.source} holds"
     for fold in main.split.folds:
-        if shared := exposure(seen, main, fold):
-            raise InputError(
-                f"--pretrain-data {samples.source} holds {shared}, which this run tests on. Use other data."
-            )
-    pictures = enumerate(main.scan.digests.tolist())
-    shared_at = (
-        at for at, picture in pictures if picture in seen.pictures and not is_blank(main.samples.image(at))
-    )
-    if in_part and (at := next(shared_at, None)) is not None:
+        if shared := exposure(seen, main, fold, fold.tested):
+            raise InputError(f"{holds} {shared}, which this run tests on. Use other data.")
+        if "val" in fold.held_out and (shared := exposure(trained, main, fold, fold.held_out["val"])):
+            raise InputError(f"{holds} {shared} to train on, which this run validates on. Use other data.")
+    if in_part and (shared := known_picture(seen, main, main.samples.table.index.to_numpy())):
         raise InputError(
-            f"--pretrain-data {samples.source} holds {main.samples.column('id')[at]} of the run's own "
-            "data, so a fraction would learn from more than it says. Use other data."
+            f"{holds} {shared} of the run's own data, so a fraction would learn from more than it says. "
+            "Use other data."
         )
     return task
 

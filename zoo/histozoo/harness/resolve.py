@@ -42,13 +42,8 @@ class Use[R: Record]:
         }
         if not self.entry:
             return {"name": self.record.name, "options": options}
-        origin = {"package": self.entry.package, "version": self.entry.version}
-        return {
-            "name": self.record.name,
-            "options": options,
-            **origin,
-            "code": self.entry.code,
-        }
+        origin = {"package": self.entry.package, "version": self.entry.version, "code": self.entry.code}
+        return {"name": self.record.name, "options": options, **origin}
 
     def make(self) -> Any:
         return vars(self.record)["make"](**self.options)
@@ -70,6 +65,11 @@ class Resolved:
     def stages(self) -> list[Use[Any]]:
         """The parts that declare `needs`."""
         return [use for use in (self.strategy, *self.correctors, self.aggregator) if use]
+
+    @property
+    def later(self) -> list[Use[Any]]:
+        """The stages after the patch predictions."""
+        return [use for use in self.stages if use is not self.strategy]
 
     @property
     def uses(self) -> list[Use[Any]]:

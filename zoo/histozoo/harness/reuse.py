@@ -34,11 +34,9 @@ def open_predictor(row: Row, out: Path, inputs: Callable[[], Inputs]) -> Predict
             if not is_finished(out, member.id):
                 raise InputError(f"Its member {member.recipe.recipe} did not finish.")
         return Ensemble(row, folder, [Stored(member, folder.parent, folder) for member in row.members])
-    return (
-        Stored(row.plain, out / "results", folder)
-        if row.plain and is_stored(row, out)
-        else Predictor(row, folder, inputs)
-    )
+    if row.plain and is_stored(row, out):
+        return Stored(row.plain, folder.parent, folder)
+    return Predictor(row, folder, inputs)
 
 
 class Stored(Predictor):
@@ -72,10 +70,8 @@ class Stored(Predictor):
             table = Subset(Pixels(self.row.task.samples, None), (), rows).table
             try:
                 own = self._parts[fold.name, fold.draw, split].loc[table["id"]]
-                chances, predicted = (
-                    own[[f"p_{name}" for name in classes]].to_numpy(),
-                    own["predicted"].to_numpy(object),
-                )
+                chances = own[[f"p_{name}" for name in classes]].to_numpy()
+                predicted = own["predicted"].to_numpy(object)
             except KeyError:
                 raise InputError(
                     f"{self.home}: its predictions have been edited. Delete that folder and run again."
@@ -101,7 +97,10 @@ class Ensemble(Predictor):
         """Alone, it would have to run all its members. Those with the same features would share them."""
         origins, seconds, paid = [each.origin(each.row) for each in self._members], Counter[str](), set()
         for member, own in zip(row.members, origins, strict=True):
-            seconds.update(own.seconds | ({"features": 0} if member.inputs in paid else {}))
+            is_paid = member.inputs in paid
+            seconds.update(
+                {key: each for key, each in own.seconds.items() if not (is_paid and key == "features")}
+            )
             paid.add(member.inputs)
         hardware = sorted({name for own in origins for name in own.hardware})
         listed = ", ".join(member.id for member in row.members)
@@ -118,11 +117,8 @@ class Ensemble(Predictor):
 
     def _combine(self, theirs: list[Predicted]) -> Predicted:
         assert self.row.recipe.strategy
-        model, name, began = (
-            self.row.recipe.strategy.make(),
-            self.row.recipe.recipe.strategy,
-            time.perf_counter(),
-        )
+        model, name = self.row.recipe.strategy.make(), self.row.recipe.recipe.strategy
+        began = time.perf_counter()
         parts = {
             split: combine(model, name, [each.parts[split] for each in theirs]) for split in theirs[0].parts
         }

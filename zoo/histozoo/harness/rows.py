@@ -22,7 +22,7 @@ from histozoo.harness.features import Sources
 from histozoo.harness.fitter import WORK
 from histozoo.harness.forecast import Forecaster
 from histozoo.harness.pictures import write_pictures
-from histozoo.harness.plan import Row
+from histozoo.harness.plan import Row, check_held_out
 from histozoo.harness.predictor import Inputs, read_inputs
 from histozoo.harness.record import declare_origins, record
 from histozoo.harness.resolve import Resolved
@@ -58,10 +58,11 @@ def plan_rows(
         with _survive(recipe.recipe, failures):
             for at in range(len(portions)):
                 row = plan(recipe, at, start := starts.get(recipe.recipe), listed)
-                if recipe.strategy and recipe.stages[1:] and not row.members:
+                if recipe.strategy and recipe.later and not row.members:
                     plain = plan(recipe.plain, at, start, listed)
                     row = replace(row, plain=plain) if plain.inputs == row.inputs else row
                 _ = row.inherited  # a leak is refused now, not after the features
+                check_held_out(row)
                 planned[recipe.recipe, at] = row
     rows: dict[str, Row] = {}
     for row in planned.values():

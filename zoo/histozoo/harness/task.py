@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from histozoo.api.contracts import Array
 from histozoo.api.download import Download
 from histozoo.api.errors import InputError, suggest
 from histozoo.api.records import Suite
@@ -20,7 +21,7 @@ from histozoo.data.leaks import straddling
 from histozoo.data.loading import Reading, load_samples
 from histozoo.data.order import ask_for_order, describe_scale, find_ranks
 from histozoo.data.portions import group_word
-from histozoo.data.samples import Samples
+from histozoo.data.samples import Samples, positions
 from histozoo.data.splits import Fold, Split
 from histozoo.data.walk import find_top
 from histozoo.engine import hardware
@@ -60,6 +61,16 @@ class Task:
         """The classes, less those that the suite only scores."""
         untrained = {name.casefold() for name in self.suite.record.untrained}
         return tuple(name for name in self.samples.classes if name.casefold() not in untrained)
+
+    @cached_property
+    def ranks(self) -> dict[str, float] | None:
+        """For a head that asks: the task's scale, or else the one that the classes' names suggest."""
+        return self.samples.ranks or find_ranks(self.trained, (), self.samples.source)
+
+    @cached_property
+    def codes(self) -> Array:
+        """Each sample's position in `trained`, or -1 if it is not for training."""
+        return positions(self.samples.column("label"), self.trained)
 
     @property
     def origins(self) -> list[str]:
