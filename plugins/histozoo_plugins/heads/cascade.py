@@ -29,9 +29,8 @@ class CascadeSVM(ClassifierMixin, BaseEstimator):
         self.hierarchy, self.degree, self.C, self.balanced = hierarchy, degree, C, balanced
 
     def check_classes(self, classes: Sequence[str]) -> None:
-        for name in (
-            name for group in self.hierarchy or () for name in group if not _places([name], classes)
-        ):
+        named = (name for group in self.hierarchy or () for name in group)
+        for name in (name for name in named if not _places([name], classes)):
             raise histozoo.InputError(
                 f"cascade-svm's hierarchy has {name!r}, and the classes are {', '.join(classes)}. "
                 "Set it with --option cascade-svm:hierarchy=A/B."

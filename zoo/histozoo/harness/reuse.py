@@ -97,10 +97,8 @@ class Ensemble(Predictor):
         """Alone, it would have to run all its members. Those with the same features would share them."""
         origins, seconds, paid = [each.origin(each.row) for each in self._members], Counter[str](), set()
         for member, own in zip(row.members, origins, strict=True):
-            is_paid = member.inputs in paid
-            seconds.update(
-                {key: each for key, each in own.seconds.items() if not (is_paid and key == "features")}
-            )
+            shared = {"features"} if member.inputs in paid else set()
+            seconds.update({phase: each for phase, each in own.seconds.items() if phase not in shared})
             paid.add(member.inputs)
         hardware = sorted({name for own in origins for name in own.hardware})
         listed = ", ".join(member.id for member in row.members)
