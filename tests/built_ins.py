@@ -71,7 +71,8 @@ def tiny_dinov2(tmp_path_factory):
 def run(tiny_resnet, tiny_dinov2, tmp_path_factory, monkeypatch):
     """`histozoo.run`, where every network's name means a tiny one.
 
-    To save time, PyTorch runs them, the tests share a cache, and the board's pages are not written.
+    To save time, PyTorch runs them, the tests share a cache, the L1 solver stops early, and no page or
+    picture is drawn.
     """
 
     def export(*_):
@@ -81,6 +82,9 @@ def run(tiny_resnet, tiny_dinov2, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HISTOZOO_CACHE", str(tmp_path_factory.getbasetemp() / "built-ins-cache"))
     monkeypatch.setattr(registry, "code_digest", _CODE_DIGEST)
     monkeypatch.setattr(histozoo.Board, "write", lambda board, out: board)
+    monkeypatch.setattr("histozoo.harness.rows.write_pictures", lambda *_: None)
+    monkeypatch.setattr("histozoo.harness.predictor.explanations", lambda *_: None)
+    monkeypatch.setattr("histozoo_plugins.selectors.admm._MOST_STEPS", 100)
     tiny = [histozoo.Backbone(name, source=str(tiny_resnet)) for name in NETWORKS]
     tiny.append(histozoo.Backbone(TRANSFORMER, source=str(tiny_dinov2)))
 

@@ -1,5 +1,7 @@
 """Every built-in in every suite, at toy size. It works, or is refused while planning, with the reason."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,7 +66,8 @@ def assert_sound(table):
 def test_each_built_in_works_or_is_refused_while_planning(suite, root, run):  # noqa: F811
     draw_data, has = DATA[suite]
     data, settings, working = draw_data(root), CUTTING.get(suite, {}), {}
-    for (kind, name), recipe in one_recipe_each(next(iter(SUITES[suite].methods), Recipe())).items():
+    base = replace(next(iter(SUITES[suite].methods), Recipe()), head="logistic:C=1")
+    for (kind, name), recipe in one_recipe_each(base).items():
         if reason := why_refused(kind, name, has):
             with pytest.raises(InputError, match=reason):
                 run(suite, data, recipes=[recipe], dry_run=True, **settings)

@@ -88,9 +88,8 @@ def is_above_chance(table):
 
 
 @pytest.fixture
-def leaks(root, run, monkeypatch):  # noqa: F811
+def leaks(root, run):  # noqa: F811
     """The recipes that ran, those whose predictions follow the tested labels, and those above chance."""
-    monkeypatch.setattr("histozoo.harness.rows.write_pictures", lambda *_: None)
 
     def leaks(suite, draw, **settings):
         first, second = (
