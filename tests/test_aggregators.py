@@ -92,5 +92,6 @@ def test_the_lesion_is_the_class_that_is_no_background_whatever_the_order_of_the
 
 
 def test_slide_classes_that_no_patch_class_speaks_for_are_refused(root):
+    data = bags(root, "xy", "ab", per_slide=3)
     with pytest.raises(histozoo.InputError, match="Name them alike"):
-        histozoo.run("classify", bags(root, "xy", "ab", per_slide=3), backbone="colour", aggregator="mean")
+        histozoo.run("classify", data, backbone="colour", aggregator="mean", dry_run=True)

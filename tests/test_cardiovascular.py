@@ -91,12 +91,14 @@ def test_the_board_has_each_correction_with_its_counts_scores_and_maps(vessels):
     assert (board.folders[table.loc[BOTH, "row"]] / "pictures/maps.jpg").exists()
 
 
-def test_the_paper_protocol_turns_a_stray_block_into_loose_tissue(vessels):
-    board = histozoo.run("cardiovascular", vessels, protocol="paper", backbone="colour")
+@pytest.mark.parametrize("names", ["EA LV HE LC LR EP", "elastic vein heart connective light epithelium"])
+def test_the_paper_protocol_turns_a_stray_block_into_loose_tissue(root, names):
+    names = dict(zip("ABCc.#", names.split(), strict=True))
+    board = histozoo.run("cardiovascular", draw(root, names), protocol="paper", backbone="colour")
     line = board.to_pandas().iloc[0]
-    assert board.predictions(line["row"]).set_index("id").loc["6.png@64,32", "predicted"] == "LC"
+    assert board.predictions(line["row"]).set_index("id").loc["6.png@64,32", "predicted"] == names["c"]
     assert (line["mended"], line["broken"]) == (5, 0)
-    assert board.results[line["row"]]["fits"][0]["head"]["hierarchy"] == "EA/LV"
+    assert board.results[line["row"]]["fits"][0]["head"]["hierarchy"] == f"{names['A']}/{names['B']}"
 
 
 def test_another_organ_system_needs_only_an_option(root):

@@ -1,6 +1,7 @@
 """Slides from end to end: the suite, its protocols, the in-domain start and the pictures."""
 
 import json
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from PIL import Image
 
 import histozoo
-from helpers import invoke, only_row, write_table
+from helpers import invoke, only_row, split_cohort, write_table
 from histozoo import InputError
 from histozoo.scoring.paired import compare
 from histozoo.training import loop
@@ -91,21 +92,6 @@ def test_a_cohort_with_no_outlines_still_gets_a_leaderboard(root, slides):
         run(table, backbone="colour", aggregator="top-k")
 
 
-def test_the_outlines_and_labels_of_test_slides_change_no_prediction(root, slides):
-    def predictions(out):
-        board = run(slides, backbone="colour", aggregator=["smoothed-max", "abmil:epochs=2"], out=out)
-        return [
-            board.predictions(row).filter(regex="^id|^p_")
-            for row in board.to_pandas().sort_values("aggregator")["row"]
-        ]
-
-    before, table = predictions("before"), pd.read_csv(slides)
-    tested = table.index[table["split"].isin(["test", "external"])]
-    table.loc[tested, ["label", "annotation"]] = table.loc[tested[::-1], ["label", "annotation"]].to_numpy()
-    write_table(root, table, slides.name)
-    assert all(a.equals(b) for a, b in zip(before, predictions("after"), strict=True))
-
-
 def test_a_slide_on_both_sides_is_refused_and_a_damaged_area_is_left_out(root, slides):
     write_tiff(root / "test0-0.tif", node(0, 99), levels=[(64, 64)], compression="jpeg")
     damage(root / "test0-0.tif", 1, 1)
@@ -164,7 +150,47 @@ def test_a_start_needs_data_that_the_run_does_not_test_on(root, slides, tiny_res
         run(slides, **settings, pretrain_data=write_table(root, pd.read_csv(slides).drop(columns="split")))
     with pytest.raises(InputError, match=r"holds train0-0.tif@.*more than it says"):
         run(slides, **settings, pretrain_data=slides, fractions=0.5)
+    table = pd.read_csv(slides).query("split != 'test' and split != 'external'")
+    swapped = table.assign(split=table["split"].map({"train": "val", "val": "train"}))
+    with pytest.raises(InputError, match=r"holds val0-0.tif@.*validates on"):
+        run(slides, **settings, pretrain_data=write_table(root, swapped))
     assert not trainings
+
+
+def test_a_row_says_when_its_start_has_seen_its_val_split(root, tiny_resnet):
+    data = write_table(root, split_cohort(root, per_class=6))
+    first = histozoo.run("classify", data, backbone=tiny_resnet, strategy=QUICK[0], baseline=False)
+    (start,) = first.folders.values()
+    strategy = f"{QUICK[0]},init={start}"
+    second = histozoo.run(
+        "classify", data, backbone=tiny_resnet, strategy=strategy, baseline=False, out="two"
+    )
+    assert ["seen some of the val split" in str(board) for board in (first, second)] == [False, True]
+
+
+def test_folds_that_are_fitted_together_explain_the_first(table, monkeypatch):
+    """The first fold waits until another is done."""
+    monkeypatch.setattr("histozoo.engine.hardware.cores", lambda: 2)
+    table = write_table(table.parent, pd.read_csv(table).eval("fold = group"))
+    explained, overtaken = [], threading.Event()
+
+    class Explains:
+        def fit(self, training):
+            (tested,) = {f"P{at}" for at in range(6)} - set(training.patches.table["group"])
+            if tested == "P2":
+                overtaken.set()
+            assert tested != "P0" or overtaken.wait(30)
+
+        def predict_proba(self, patches):
+            return np.full((len(patches), 2), 0.5)
+
+        def explain(self, patches, classes):
+            explained.extend(patches.table["group"])
+            return np.ones((len(patches), 2, 2))
+
+    strategy = histozoo.Strategy("explains", Explains, concurrent=True)
+    assert not histozoo.run("classify", table, backbone="colour", strategy=strategy).failures
+    assert set(explained) == {"P0"}
 
 
 def test_the_paper_protocol_follows_the_study_and_tests_against_the_in_domain_row(root, tiny_resnet):

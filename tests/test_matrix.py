@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
 import histozoo
 from built_ins import NETWORKS, SUITES, built_in, one_recipe_each, run, tiny_dinov2  # noqa: F401
@@ -122,10 +123,11 @@ def test_every_built_in_has_to_work_in_some_suite_and_none_is_refused_without_ca
         ({"label": lambda table: table.index // 2}, {"head": "ecoc-svm"}, "up to 40 classes"),
         ({"group": lambda table: table["group"] < "P3"}, {"corrector": "temperature"}, "needs a val split"),
         (
-            {"slide": lambda table: table["group"], "slide_label": lambda table: table["group"] < "P3"},
-            {"aggregator": "mean"},
-            "Name them alike",
+            {"slide": lambda table: table["group"], "slide_label": lambda table: table["group"] == "P0"},
+            {"aggregator": "mean-pool"},
+            "training slides of .* need two labels",
         ),
+        ({}, {"head": Ridge()}, "Ridge is no classifier"),
     ],
 )
 def test_what_does_not_suit_the_classes_or_groups_is_refused_in_a_dry_run(root, change, arguments, message):

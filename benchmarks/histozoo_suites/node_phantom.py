@@ -89,18 +89,13 @@ def _draw(folder: Path, rng: np.random.Generator, split: str, at: int, site: Sit
     first, second = (np.asarray(layer.filter(blur)) for layer in layers)
 
     stains = np.array(site.stains) * rng.uniform(0.7, 1.3, (2, 1)) + rng.normal(0, 0.03, (2, 3))
-    amounts = np.stack(np.meshgrid(*[np.arange(256) / 255] * 2, indexing="ij"), -1).reshape(-1, 2) * (
-        2.0,
-        1.8,
-    )
+    levels = np.stack(np.meshgrid(*[np.arange(256) / 255] * 2, indexing="ij"), -1).reshape(-1, 2)
+    amounts = levels * (2.0, 1.8)
     colours = (245 * np.exp(-amounts @ stains)).clip(0, 255).astype(np.uint8)
     zoom, name = _DRAWN_MPP / site.mpp, f"{split}-{at:02d}"
     image = Image.fromarray(colours.take(256 * first.astype(np.intp) + second, axis=0))
-    write_slide(
-        folder / f"slides/{name}.tif",
-        image.resize((int(side * zoom),) * 2, Image.Resampling.BILINEAR),
-        site.mpp,
-    )
+    image = image.resize((int(side * zoom),) * 2, Image.Resampling.BILINEAR)
+    write_slide(folder / f"slides/{name}.tif", image, site.mpp)
     if lesions:
         write_asap(folder / f"outlines/{name}.xml", {"tumour": [zoom * each for each in lesions]})
 

@@ -34,10 +34,8 @@ def draw_cohort(folder: Path, seed: int = 5) -> Path:
     (folder / "fields").mkdir(parents=True, exist_ok=True)
 
     def draw(number: int, organs: str) -> list[str]:
-        rng, name = (
-            np.random.default_rng([seed, number]),
-            f"fields/{number:02d}-{organs.replace(' ', '-')}.jpg",
-        )
+        rng = np.random.default_rng([seed, number])
+        name = f"fields/{number:02d}-{organs.replace(' ', '-')}.jpg"
         tissues = _layout(rng, [_NAMES.index(organ) for organ in organs.split()])
         _paint(rng, tissues).save(folder / name, quality=92)
         split = "train" if number < len(_TRAIN) else "test"

@@ -67,13 +67,9 @@ class CascadeSVM(ClassifierMixin, BaseEstimator):
             **({"linear_C": self.first_.details_["C"]} if self.first_ else {}),
             "polynomial_C": [each.details_["C"] for each in self.seconds_],
             "tuned": bool(inner_folds and not self.C),
-            **{
-                key: own
-                for each in self.seconds_
-                for key, own in each.details_.items()
-                if key == "approximation"
-            },
         }
+        for own in (each.details_ for each in self.seconds_ if "approximation" in each.details_):
+            self.details_["approximation"] = own["approximation"]
         return self
 
     def _confused(self, X: Array, labels: Array, folds: histozoo.InnerFolds) -> list[list[int]]:

@@ -41,10 +41,8 @@ class Knn(TunedHead):
         rows, cosines = np.zeros((len(queries), self.k_), int), np.full((len(queries), self.k_), -np.inf)
         searched, _ = _most_alike(queries, centres, _SEARCHED_CELLS)
         for cell in np.unique(searched):
-            asking, members = (
-                np.flatnonzero((searched == cell).any(axis=1)),
-                np.flatnonzero(self.cells_ == cell),
-            )
+            asking = np.flatnonzero((searched == cell).any(axis=1))
+            members = np.flatnonzero(self.cells_ == cell)
             found, alike = _most_alike(queries[asking], self.train_[members], self.k_)
             found, alike = np.hstack([rows[asking], members[found]]), np.hstack([cosines[asking], alike])
             best, cosines[asking] = _largest(alike, self.k_)

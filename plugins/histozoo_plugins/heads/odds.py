@@ -78,9 +78,8 @@ class Ordinal(TunedHead):
             by_edge = np.bincount(steps + 1, by_upper, len(edges)) + np.bincount(steps, by_lower, len(edges))
             by_gap = by_edge[1:-1][::-1].cumsum()[::-1] * np.r_[1, np.diff(thresholds)]
             slope = -(by_upper + by_lower).astype(np.float32) @ X + coefficients / C
-            value = -weights @ log_chances(upper, lower) + np.square(coefficients, dtype=float).sum() / (
-                2 * C
-            )
+            penalty = np.square(coefficients, dtype=float).sum() / (2 * C)
+            value = -weights @ log_chances(upper, lower) + penalty
             return value, np.r_[whiten(slope), unit * by_gap]
 
         zero = np.zeros(width + len(start[1]))

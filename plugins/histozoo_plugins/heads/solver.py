@@ -73,14 +73,10 @@ class Solver:
 
         def evaluate(model: Array, scores: Array) -> tuple[Array, Array, Array]:
             losses, slopes, curvatures = self.loss(scores, truth)
-            value = (losses * weights).sum(axis=1, dtype=float) + penalty / 2 * _dot(
-                model[..., :-1], model[..., :-1]
-            ).ravel()
-            return (
-                value,
-                slopes * weights[:, None],
-                (curvatures * weights[:, None]).sum(axis=2, keepdims=True),
-            )
+            size = _dot(model[..., :-1], model[..., :-1]).ravel()
+            value = (losses * weights).sum(axis=1, dtype=float) + penalty / 2 * size
+            each = weights[:, None]
+            return value, slopes * each, (curvatures * each).sum(axis=2, keepdims=True)
 
         scores = self.scores(model)
         value, slopes, curvature = evaluate(model, scores)

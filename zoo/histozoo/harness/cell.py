@@ -87,9 +87,8 @@ class Cell:
             # As they are stored, so that it is all one whether they were just made or read from a row.
             parts[name] = replace(part, probabilities=rounded(part.probabilities))
             if any("features" in use.record.needs for use in later):
-                parts[name] = replace(
-                    parts[name], features=self.predictor.fitter.patches.at(rows[name]).features()
-                )
+                features = self.predictor.fitter.patches.at(rows[name]).features()
+                parts[name] = replace(parts[name], features=features)
         return parts
 
     def run_fold(self, fold: Fold) -> Fitted:
@@ -104,8 +103,7 @@ class Cell:
                 {"slides": "slide", "groups": "group"}.get(self.task.group_word, "")
             )
             details |= {"trained_on": sorted(used)} if (used := set(names[fold.train]) - {""}) else {}
-        # What the later stages learn from: predictions for patches that the model did not train on.
-        rows = fold.held_out["val"] if recipe.strategy and "val" in parts else fold.train
+        rows = self.row.fitted_on(fold)
         if any(hasattr(stage, "fit") for stage in [*correctors, aggregator]):
             if rows is fold.train:
                 parts |= self._take_up(self.predictor.out_of_fold(fold), {"fit": rows})

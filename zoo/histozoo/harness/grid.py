@@ -37,9 +37,8 @@ def grid(
     if not named or recipes or any(values for part, values in alone.items() if part not in _LATER):
         chosen += _vary(suite, recipes, alone)
     varied = [with_defaults(recipe, registry) for recipe in chosen]
-    if flags.get("backbone") and not (
-        recipes or alone["strategy"]
-    ):  # of a suite's methods, those that it can have
+    # Of a suite's methods, those that the named backbones can have.
+    if flags.get("backbone") and not (recipes or alone["strategy"]):
         varied = [recipe for recipe in varied if not lacks_network(recipe, registry)] or varied
     varied += [with_defaults(each, registry) for text in pooling for each in _ensembles(text, varied)]
     varied += [with_defaults(recipe, registry) for recipe in suite.baselines]

@@ -41,9 +41,8 @@ def read_parts(request: Request, scratch: Path) -> list[tuple[Request, Samples]]
     found: list[tuple[list[Path], Samples]] = []
     for path in filter(None, origins):
         samples = own.read(scratch, path)
-        if (
-            at := next((at for at, (_, each) in enumerate(found) if _are_alike(each, samples)), None)
-        ) is None:
+        at = next((at for at, (_, each) in enumerate(found) if _are_alike(each, samples)), None)
+        if at is None:
             found.append(([path], samples))
         else:
             found[at] = [*found[at][0], path], _joined(found[at][1], samples)

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from histozoo.api.contracts import offer
+from histozoo.api.contracts import Array, offer
 from histozoo.api.errors import InputError, describe, some
 from histozoo.data.files import digest
 from histozoo.data.folds import inner_folds
 from histozoo.data.portions import Portion
 from histozoo.data.samples import Samples
+from histozoo.data.splits import Fold
 from histozoo.harness.features import Source, with_settings
 from histozoo.harness.heads import check_chain
 from histozoo.harness.lineage import inherited
@@ -70,6 +72,10 @@ class Row:
         return digest(
             [self.inputs, parts, self.portion.fingerprint, self.start, [each.id for each in self.members]]
         )
+
+    def fitted_on(self, fold: Fold) -> Array:
+        """What the later stages learn from: the val split's predictions, or else the training patches."""
+        return fold.held_out.get("val", fold.train) if self.recipe.strategy else fold.train
 
     @property
     def trains_strategy(self) -> bool:
@@ -128,16 +134,21 @@ def check_task(recipe: Resolved, task: Task) -> None:
         evidence(empty, samples.slide_classes, samples.backgrounds)
 
 
-def check_held_out(row: Row) -> None:
-    """A fitted stage learns from predictions for patches that the model did not train on."""
-    task, folds = row.task, [fold for fold in row.portion.folds if "val" not in fold.held_out]
-    fitted = [use for use in row.recipe.later if hasattr(_tried(use), "fit")]
-    for fold in folds if fitted and row.recipe.strategy else ():
-        if not inner_folds(task.split.units[fold.train], task.codes[fold.train], task.seed):
+def check_fitted_stages(row: Row) -> None:
+    """Refuses a corrector or aggregator that would have nothing to learn from."""
+    task, fitted = row.task, [use for use in row.recipe.later if hasattr(_tried(use), "fit")]
+    for use, fold in product(fitted, row.portion.folds):
+        rows, who = row.fitted_on(fold), f"The {use.record.kind} {use.record.name} is fitted"
+        units, is_inner = task.split.units[rows], row.recipe.strategy and rows is fold.train
+        if is_inner and not inner_folds(units, task.codes[rows], task.seed):
             raise InputError(
-                f"The {fitted[0].record.kind} {fitted[0].record.name} is fitted, so it needs a val split, "
-                f"or more groups to train on than {len(set(task.split.units[fold.train]))}."
+                f"{who}, so it needs a val split, or more training groups than {len(set(units))}."
             )
+        if use is row.recipe.aggregator:
+            labels = set(map(task.samples.slide_labels.get, set(task.samples.column("slide")[rows])))
+            if len(labels - {None}) < 2:
+                part = "training" if rows is fold.train else "val"
+                raise InputError(f"{who}, so the {part} slides of {task.samples.source} need two labels.")
 
 
 def _tried(use: Use[Any]) -> Any:

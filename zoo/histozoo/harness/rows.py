@@ -22,7 +22,7 @@ from histozoo.harness.features import Sources
 from histozoo.harness.fitter import WORK
 from histozoo.harness.forecast import Forecaster
 from histozoo.harness.pictures import write_pictures
-from histozoo.harness.plan import Row, check_held_out
+from histozoo.harness.plan import Row, check_fitted_stages
 from histozoo.harness.predictor import Inputs, read_inputs
 from histozoo.harness.record import declare_origins, record
 from histozoo.harness.resolve import Resolved
@@ -62,7 +62,7 @@ def plan_rows(
                     plain = plan(recipe.plain, at, start, listed)
                     row = replace(row, plain=plain) if plain.inputs == row.inputs else row
                 _ = row.inherited  # a leak is refused now, not after the features
-                check_held_out(row)
+                check_fitted_stages(row)
                 planned[recipe.recipe, at] = row
     rows: dict[str, Row] = {}
     for row in planned.values():
@@ -80,9 +80,9 @@ def forecast_rows(rows: list[Row], out: Path, scratch: Path, failures: list[Fail
     with progress("Timing", len(rows), "rows") as bar:
         for row in rows:
             with _survive(row.recipe.recipe, failures):
-                done = Cost(row.id, row.recipe.recipe, finished=True, fraction=row.portion.fraction)
-                is_cheap = (is_done := is_finished(out, row.id)) or is_stored(row, out)
-                costs.append(replace(done, finished=is_done) if is_cheap else forecaster.cost(row))
+                is_done = is_finished(out, row.id)
+                free = Cost(row.id, row.recipe.recipe, finished=is_done, fraction=row.portion.fraction)
+                costs.append(free if is_done or is_stored(row, out) else forecaster.cost(row))
             bar.update()
     return costs
 

@@ -77,12 +77,8 @@ class Fitted:
     def _examples(
         self, training: histozoo.Training, feed: Any
     ) -> tuple[histozoo.Examples, histozoo.Examples | None]:
-        patches, labels, rows, validation = (
-            training.patches,
-            training.labels,
-            np.arange(len(training.labels)),
-            None,
-        )
+        patches, labels = training.patches, training.labels
+        rows, validation = np.arange(len(labels)), None
         if self.options.early_stop and training.validation and np.ptp(training.validation[1]):
             own, truth = training.validation
             validation = histozoo.Examples(feed(own, _listed(np.arange(len(own)), [0])), truth)

@@ -31,9 +31,8 @@ def grad_cam(model: Classifier, pixels: list[Tensor], label: int) -> NDArray[Any
     last = getattr(first.model, "output_fmt", None) == "NHWC"
     for values, slope in zip(reversed(seen), reversed(slopes), strict=True):
         if slope is not None and (slope := _as_map(slope[0], last)).shape[1] > 1 and slope.any():
-            heat = (
-                (slope.mean(dim=(1, 2), keepdim=True) * _as_map(values[0], last)).sum(dim=0).relu().detach()
-            )
+            weights = slope.mean(dim=(1, 2), keepdim=True)
+            heat = (weights * _as_map(values[0], last)).sum(dim=0).relu().detach()
             return (heat / heat.max().clamp(min=1e-12)).cpu().numpy()
     raise ValueError("the network has no spatial layer")
 
