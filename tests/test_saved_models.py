@@ -117,7 +117,7 @@ def test_a_models_input_size_comes_with_its_weights_and_a_change_is_told(run, ro
     )
     assert [only_row(each)[0]["backbones"][0]["size_px"] for each in (first, probe)] == [24, 24]
     later = run(data, f"head-only:epochs=1,init={folder_of(first)}", "later")
-    assert "trained with size_px=24, which differs here" in only_row(later)[0]["notes"][0]
+    assert "trained with size_px=24, which differs here" in only_row(later)[0]["notes"][-1]
 
 
 def test_a_wrong_start_is_named(run, root, tiny_resnet, tiny_vit):
