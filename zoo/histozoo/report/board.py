@@ -7,12 +7,14 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from histozoo.api.errors import InputError, describe, suggest
 from histozoo.api.recipe import Recipe
 from histozoo.report.gallery import find_pictures
+from histozoo.report.outdated import outdated
 from histozoo.report.overall import Overall, overall
 from histozoo.report.predictions import read_predictions
 from histozoo.report.private import without_paths
@@ -45,10 +47,13 @@ class Board:
     page: Path | None = None
     gallery: Path | None = None
     """The page of mistakes, heat maps, Grad-CAM and tissue previews, where there are any."""
+    outdated: Mapping[str, str] = field(default_factory=dict)
+    """By row: whether a later run had other `data` or other `code`."""
 
     @cached_property
     def _sections(self) -> list[Section]:
-        return sections(self.results.values(), self.folders)
+        marked = (own | {"outdated": self.outdated.get(row, "")} for row, own in self.results.items())
+        return sections(marked, self.folders)
 
     @cached_property
     def _overall(self) -> Overall | None:
@@ -57,11 +62,8 @@ class Board:
     def to_pandas(self) -> pd.DataFrame:
         """What leaderboard.csv holds. Comparable rows stand together, best first."""
         table = pd.DataFrame([line for section in self._sections for line in section.lines])
-        return (
-            table.assign(mean_rank=table["row"].map(ranks))
-            if (ranks := self._overall and self._overall.by_row)
-            else table
-        )
+        ranks = self._overall and self._overall.by_row
+        return table.assign(mean_rank=table["row"].map(ranks)) if ranks else table
 
     def predictions(self, row: str, level: str | None = None) -> pd.DataFrame:
         """By `patch` or by `slide`; by default, the level that the row is ranked at."""
@@ -95,11 +97,17 @@ def read_board(folders: Iterable[Path]) -> Board:
             logging.getLogger("histozoo").warning(
                 "%s is left out: it has the id of %s, and differs from it.", path.parent, home
             )
-    return Board(results, homes)
+    return Board(results, homes, outdated=outdated(results, homes))
+
+
+def _folders_of(given: Any) -> Iterable[Any]:
+    if isinstance(given, Board):
+        return given.folders.values()
+    return [given] if isinstance(given, str | os.PathLike) else given
 
 
 def leaderboard(
-    *folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *folders: Board | str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     out: str | os.PathLike[str] | None = None,
     with_pictures: bool = False,
     with_paths: bool = False,
@@ -108,13 +116,13 @@ def leaderboard(
 
     It is written only if `out` is given. Anywhere but beside its results, that is a site to publish.
     """
-    paths = [
-        Path(folder).expanduser()
-        for own in folders
-        for folder in ([own] if isinstance(own, str | os.PathLike) else own)
-    ]
-    for path in paths:
-        if not any(find_results(path)):
+    paths = [Path(folder).expanduser() for own in folders for folder in _folders_of(own)]
+    paths = [path for path in paths if not path.is_file()] or paths  # as a shell's * lists them
+    for path in list(paths):
+        if any(find_results(path)):
+            continue
+        paths += (runs := sorted(path.glob("*/results")))
+        if not any(any(find_results(run)) for run in runs):
             raise InputError(
                 f"{path}: holds no results. Pass the --out folder of a run, not of a merged board."
             )
