@@ -63,7 +63,7 @@ def tiny_dinov2(tmp_path_factory):
     config = transformers.Dinov2Config(hidden_size=4, num_attention_heads=1, mlp_ratio=1, image_size=28)
     folder = tmp_path_factory.mktemp("tiny_dinov2")
     transformers.Dinov2Model(config).save_pretrained(folder)
-    transformers.BitImageProcessor(size={"height": 28, "width": 28}).save_pretrained(folder)
+    transformers.BitImageProcessor().save_pretrained(folder)
     return folder
 
 
