@@ -1,6 +1,5 @@
 """Synthetic lymph node sections. Metastases have large, varied nuclei, and germinal centres mimic them."""
 
-import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -51,20 +50,11 @@ def draw_cohort(folder: Path, splits: Sequence[tuple[str, int, Site, int]] = COH
         name, label = f"{split}-{at:02d}", ("normal", "tumour")[at % 2]
         outline = f"outlines/{name}.xml" * (at % 2)
         lines.append(f"slides/{name}.tif,{label},{outline},{split},{site.name}-{name},{site.name}")
-    table, text = folder / "synthetic.csv", "\n".join(lines) + "\n"
-    # A finished cohort is drawn again only if this code has changed.
-    code = "".join(Path(__file__).with_name(name).read_text() for name in ("node_phantom.py", "pyramids.py"))
-    done = folder / f".drawn-{zlib.crc32(repr((code, splits, seed)).encode())}"
-    if not (done.exists() and table.exists() and len(list(folder.glob("slides/*.tif"))) == len(slides)):
-        with ThreadPoolExecutor(2) as pool:
-            list(
-                pool.map(
-                    lambda number: _draw(folder, np.random.default_rng([seed, number]), *slides[number]),
-                    range(len(slides)),
-                )
-            )
-        table.write_text(text)
-        done.touch()
+    rngs = (np.random.default_rng([seed, number]) for number in range(len(slides)))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda rng, slide: _draw(folder, rng, *slide), rngs, slides))
+    table = folder / "synthetic.csv"
+    table.write_text("\n".join(lines) + "\n")
     return table
 
 
@@ -99,18 +89,13 @@ def _draw(folder: Path, rng: np.random.Generator, split: str, at: int, site: Sit
     first, second = (np.asarray(layer.filter(blur)) for layer in layers)
 
     stains = np.array(site.stains) * rng.uniform(0.7, 1.3, (2, 1)) + rng.normal(0, 0.03, (2, 3))
-    amounts = np.stack(np.meshgrid(*[np.arange(256) / 255] * 2, indexing="ij"), -1).reshape(-1, 2) * (
-        2.0,
-        1.8,
-    )
+    levels = np.stack(np.meshgrid(*[np.arange(256) / 255] * 2, indexing="ij"), -1).reshape(-1, 2)
+    amounts = levels * (2.0, 1.8)
     colours = (245 * np.exp(-amounts @ stains)).clip(0, 255).astype(np.uint8)
     zoom, name = _DRAWN_MPP / site.mpp, f"{split}-{at:02d}"
     image = Image.fromarray(colours.take(256 * first.astype(np.intp) + second, axis=0))
-    write_slide(
-        folder / f"slides/{name}.tif",
-        image.resize((int(side * zoom),) * 2, Image.Resampling.BILINEAR),
-        site.mpp,
-    )
+    image = image.resize((int(side * zoom),) * 2, Image.Resampling.BILINEAR)
+    write_slide(folder / f"slides/{name}.tif", image, site.mpp)
     if lesions:
         write_asap(folder / f"outlines/{name}.xml", {"tumour": [zoom * each for each in lesions]})
 

@@ -3,18 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from histozoo.api.contracts import Array, offer
 from histozoo.api.errors import InputError, describe, some
 from histozoo.data.files import digest
+from histozoo.data.folds import inner_folds
 from histozoo.data.portions import Portion
 from histozoo.data.samples import Samples
+from histozoo.data.splits import Fold
 from histozoo.harness.features import Source, with_settings
 from histozoo.harness.heads import check_chain
 from histozoo.harness.lineage import inherited
-from histozoo.harness.predictions import lacking
-from histozoo.harness.resolve import Resolved
+from histozoo.harness.predictions import lacking, predictions_of
+from histozoo.harness.resolve import Resolved, Use
+from histozoo.harness.slides import evidence
 from histozoo.harness.task import Task
 from histozoo.harness.viewer import Viewer
 from histozoo.training import setup as training
@@ -66,6 +73,10 @@ class Row:
             [self.inputs, parts, self.portion.fingerprint, self.start, [each.id for each in self.members]]
         )
 
+    def fitted_on(self, fold: Fold) -> Array:
+        """What the later stages learn from: the val split's predictions, or else the training patches."""
+        return fold.held_out.get("val", fold.train) if self.recipe.strategy else fold.train
+
     @property
     def trains_strategy(self) -> bool:
         return bool(self.recipe.strategy and "trainer" in self.recipe.strategy.record.needs)
@@ -108,24 +119,46 @@ def check_recipe(recipe: Resolved, samples: Samples) -> None:
         )
 
 
-def check_slides_are_whole(recipe: Resolved, task: Task) -> None:
+def check_task(recipe: Resolved, task: Task) -> None:
+    """Refuses a recipe that does not suit the split or the classes, before any long work."""
+    samples = task.samples
     if recipe.aggregator and (parted := task.parted_slides):
         raise InputError(
             f"{recipe.recipe.aggregator} scores whole slides, but this split parts {some(parted, 3)}."
         )
+    check_chain([(use.record.name, _tried(use)) for use in recipe.heads], task.trained, task.ranks)
+    last = [_tried(use) for use in recipe.stages][-1]
+    if recipe.aggregator and hasattr(last, "aggregate") and offer(last.aggregate, evidence=None):
+        classes = (*samples.classes, *(name for use in recipe.correctors for name in use.record.adds))
+        empty = predictions_of(samples.table[:0], classes, (np.empty((0, len(classes))), np.empty(0, int)))
+        evidence(empty, samples.slide_classes, samples.backgrounds)
 
 
-def check_values(recipe: Resolved) -> None:
-    """Builds each plugin once, so that a ValueError about its options comes before any long work."""
-    made = []
-    for use in [*recipe.heads, *recipe.stages]:
-        try:
-            made.append(use.make())
-        except InputError:
-            raise
-        except ValueError as error:
-            text = str(error) or describe(error)
-            raise InputError(f"The {use.record.kind} {use.record.name} refuses its options: {text}") from None
-        except Exception:  # a broken plugin fails its own rows, later
-            made.append(None)
-    check_chain([(use.record.name, step) for use, step in zip(recipe.heads, made, strict=False)])
+def check_fitted_stages(row: Row) -> None:
+    """Refuses a corrector or aggregator that would have nothing to learn from."""
+    task, fitted = row.task, [use for use in row.recipe.later if hasattr(_tried(use), "fit")]
+    for use, fold in product(fitted, row.portion.folds):
+        rows, who = row.fitted_on(fold), f"The {use.record.kind} {use.record.name} is fitted"
+        units, is_inner = task.split.units[rows], row.recipe.strategy and rows is fold.train
+        if is_inner and not inner_folds(units, task.codes[rows], task.seed):
+            raise InputError(
+                f"{who}, so it needs a val split, or more training groups than {len(set(units))}."
+            )
+        if use is row.recipe.aggregator:
+            labels = set(map(task.samples.slide_labels.get, set(task.samples.column("slide")[rows])))
+            if len(labels - {None}) < 2:
+                part = "training" if rows is fold.train else "val"
+                raise InputError(f"{who}, so the {part} slides of {task.samples.source} need two labels.")
+
+
+def _tried(use: Use[Any]) -> Any:
+    """The plugin, built. None for a broken one, which fails its own rows later."""
+    try:
+        return use.make()
+    except InputError:
+        raise
+    except ValueError as error:
+        text = str(error) or describe(error)
+        raise InputError(f"The {use.record.kind} {use.record.name} refuses its options: {text}") from None
+    except Exception:
+        return None
