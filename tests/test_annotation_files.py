@@ -264,10 +264,8 @@ def test_an_ontology_reaches_nothing_outside(root, address):
 
 
 def test_a_table_finds_outlines_by_name_in_their_own_folder(root):
-    table, how = (
-        slide_cohort(root, [("train", 4)]),
-        Reading(tiling=Tiling(patch_px=32), slides_from=Kind.TILED),
-    )
+    table = slide_cohort(root, [("train", 4)])
+    how = Reading(tiling=Tiling(patch_px=32), slides_from=Kind.TILED)
     rows, listed = pd.read_csv(table), load_samples(table, how).table
     (root / "QuPath annotations").mkdir()
     for file in root.glob("*.xml"):

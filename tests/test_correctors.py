@@ -333,10 +333,8 @@ def test_temperature_finds_a_known_miscalibration_and_changes_no_label(truth):
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     labels[:500] = -1
     chances = np.c_[special.softmax(truth * logits, axis=1), np.zeros(len(logits))]
-    predicted, table = (
-        rng.choice(list("abc"), len(logits)).astype(object),
-        pd.DataFrame({"id": range(20_000)}),
-    )
+    predicted = rng.choice(list("abc"), len(logits)).astype(object)
+    table = pd.DataFrame({"id": range(20_000)})
     patches = histozoo.Predictions(table, tuple("abcd"), chances, predicted, np.full(20_000, "", object))
     (model := Temperature()).fit(patches, labels)
     found = corrected(patches, model)

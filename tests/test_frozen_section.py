@@ -243,11 +243,9 @@ def test_grad_cam_of_a_pooled_map_is_its_class_activation_map(toys):
     class Network(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.model, self.preprocessing, self.mean = (
-                torch.nn.Conv2d(3, 5, 2, 2),
-                {"size_px": 8},
-                torch.zeros(1),
-            )
+            self.model = torch.nn.Conv2d(3, 5, 2, 2)
+            self.preprocessing = {"size_px": 8}
+            self.mean = torch.zeros(1)
 
         def forward(self, pixels):
             return self.model(pixels.permute(0, 3, 1, 2).float()).mean(dim=(2, 3))

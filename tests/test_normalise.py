@@ -12,10 +12,8 @@ from histozoo.harness.resolve import resolve
 from histozoo.training.saved import find_saved
 from histozoo_plugins.transforms import normalise
 
-ONE, OTHER = (
-    np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]]),
-    np.array([[0.48, 0.74, 0.20], [0.30, 1.2, 0.75]]),
-)
+ONE = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
+OTHER = np.array([[0.48, 0.74, 0.20], [0.30, 1.2, 0.75]])
 NAMES = ["macenko", "reinhard"]
 
 

@@ -27,9 +27,7 @@ def test_hanley_and_mcneils_ratings():
     ratings = np.concatenate([np.repeat(counts["rating"], counts[kind]) for kind in ("normal", "abnormal")])
     positive = np.arange(len(ratings)) >= counts["normal"].sum()
     errors = [standard_error(positive, ratings, form) for form in ("exponential", "delong")]
-    assert [auc(positive, ratings), *errors] == pytest.approx(
-        [0.893171, 0.032487, 0.030724], abs=5e-7
-    )
+    assert [auc(positive, ratings), *errors] == pytest.approx([0.893171, 0.032487, 0.030724], abs=5e-7)
 
 
 @needs_real_data

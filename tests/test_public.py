@@ -45,10 +45,8 @@ def histozoo_suites():
 
 def kather(root):
     for at in range(24):
-        label, slide = (
-            ("01_TUMOR", "08_EMPTY")[at % 2],
-            f"{at // 4 + 1:02}" + ("_009", "b", "_copy", "")[at % 4],
-        )
+        label = ("01_TUMOR", "08_EMPTY")[at % 2]
+        slide = f"{at // 4 + 1:02}" + ("_009", "b", "_copy", "")[at % 4]
         name = f"1{at:X}_CRC-Prim-HE-{slide}.tif_Row_1_Col_151.tif"
         save(root / KATHER / label / name, noisy(COLOURS["ab"[at % 2]], at))
     return root

@@ -296,11 +296,9 @@ def test_the_site_in_a_browser(site, width):
         sync_playwright() as driver,
         driver.chromium.launch(executable_path=shutil.which("chromium")) as browser,
     ):
-        page, faults, fetched = (
-            browser.new_page(viewport={"width": width, "height": 800}, offline=True),
-            [],
-            [],
-        )
+        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+        faults = []
+        fetched = []
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda request: fetched.append(request.url))

@@ -60,10 +60,8 @@ def test_a_region_is_the_same_whatever_the_blocks_and_blank_over_the_edge(x, y, 
     ],
 )
 def test_at_a_native_level_patches_are_openslides_own_pixels(name, own_mpp, mpp, level):
-    path, tiling = (
-        str(SHARED / "slides" / name),
-        Tiling(mpp=mpp, patch_px=128, stride_px=100, slide_mpp=own_mpp),
-    )
+    path = str(SHARED / "slides" / name)
+    tiling = Tiling(mpp=mpp, patch_px=128, stride_px=100, slide_mpp=own_mpp)
     grid, theirs = lay_grid(path, tiling), openslide.OpenSlide(path)
     found = find_tissue(grid, tiling).corners.tolist()
     assert len(found) > 5

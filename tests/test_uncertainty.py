@@ -18,10 +18,8 @@ def of_means(values):
 @given(st.integers(2, 4), st.integers(0, 999))
 def test_each_left_out_score_equals_scikit_learns_on_the_rest(n_classes, seed):
     rng = np.random.default_rng(seed)
-    truth, blocks = (
-        np.r_[np.tile(range(n_classes), 2), rng.integers(n_classes, size=20)],
-        rng.integers(3, size=28),
-    )
+    truth = np.r_[np.tile(range(n_classes), 2), rng.integers(n_classes, size=20)]
+    blocks = rng.integers(3, size=28)
     blocks = blocks_of(np.r_[[0] * n_classes, [1] * n_classes, blocks[:20]])
     guess, weights = rng.integers(n_classes, size=len(truth)), rng.integers(1, 4, (len(truth), n_classes))
     chances = weights / weights.sum(axis=1, keepdims=True)  # coarse, so that scores tie

@@ -26,10 +26,8 @@ def test_audit(n_images, tmp_path, forget, once, process, figure):
             tile = tile.transpose(Image.Transpose.ROTATE_90)
     time.sleep(2)  # the scan does not trust files that are any younger
     forget("features")
-    words, name = (
-        ("-m", "histozoo", "audit", "tiles", "--group-from", r"(\w+)_"),
-        f"audit: {n_images:,} tiles",
-    )
+    words = ("-m", "histozoo", "audit", "tiles", "--group-from", r"(\w+)_")
+    name = f"audit: {n_images:,} tiles"
     once(name, process, *words, name=name)
     checks = read_csv(tmp_path / "histozoo-audit/findings.csv")["check"]
     figure(f"{name}, % of copies found", 100 * (checks == "copies-across-splits").sum() / (n_images // 100))

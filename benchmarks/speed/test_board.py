@@ -21,10 +21,8 @@ TEMPLATE = next(
 @pytest.mark.parametrize(("n_classes", "n_groups"), [(2, 20), (9, 200), (9, None)])
 def test_fifty_rows(once, process, n_classes, n_groups):
     rng, result = np.random.default_rng(0), json.loads(TEMPLATE.read_text())
-    classes, truth = (
-        np.array([f"c{at}" for at in range(n_classes)], object),
-        rng.integers(n_classes, size=N_CASES),
-    )
+    classes = np.array([f"c{at}" for at in range(n_classes)], object)
+    truth = rng.integers(n_classes, size=N_CASES)
     table = pd.DataFrame(
         {"id": [f"tiles/{at:06d}.png" for at in range(N_CASES)], "split": "test", "fold": "0", "draw": 0}
     )

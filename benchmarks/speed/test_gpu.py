@@ -103,10 +103,8 @@ def test_features(name, tiles, steady_rate, forget, figure, benchmark, monkeypat
     network.to(DEVICE, memory_format=torch.channels_last)
     table.to_csv("table.csv", index=False)
     write_slide(table["path"])
-    title, ours = (
-        f"{torch.cuda.get_device_name()}: {name[:9]}",
-        {"backbone": "./network", "precision": "fp16"},
-    )
+    title = f"{torch.cuda.get_device_name()}: {name[:9]}"
+    ours = {"backbone": "./network", "precision": "fp16"}
     verbs = {
         "run": lambda out: histozoo.run(
             "classify", "table.csv", head="knn:k=1", baseline=False, out=out, **ours

@@ -45,10 +45,8 @@ class Stream:
 
         self._workers.expect(listing.count - start)
         size, cores = int(np.clip(_CHUNK_PIXELS // listing.patch_pixels // 2 * 2, 2, 48)), hardware.cores()
-        shares, ahead = (
-            batched(range(start, listing.count), size, strict=False),
-            deque[Future[dict[int, T]]](),
-        )
+        shares = batched(range(start, listing.count), size, strict=False)
+        ahead = deque[Future[dict[int, T]]]()
         with progress(name, listing.count, "patches") as bar:
             bar.update(start)
             for first in range(start, listing.count, size * cores):

@@ -53,10 +53,8 @@ class Viewer:
         """How many patches pass unchanged. That is cached too, as the features may be."""
         if not self.chain.adapting:
             return []
-        store, keys = (
-            Store(["passed", self.chain.identity], "stain checks", hardware.cpu_summary()),
-            self.keys,
-        )
+        store = Store(["passed", self.chain.identity], "stain checks", hardware.cpu_summary())
+        keys = self.keys
         if missing := [at for at, key in enumerate(keys) if key not in store]:
             with ThreadPoolExecutor(hardware.cores()) as pool:
                 flags: Array = np.array(list(pool.map(self._passes, missing)))

@@ -57,10 +57,8 @@ def curves(
     points: dict[str, dict[float, Point]] = {name: {} for name, _ in named}
     by_draws = has_draws([result for _, result in named])
     for name, result in sorted(named, key=lambda pair: pair[1]["finished"]):
-        scores, tested = (
-            result["scores"].get(where[0], {}).get(where[1], {}),
-            tests.get(result["row"], Tested()),
-        )
+        scores = result["scores"].get(where[0], {}).get(where[1], {})
+        tested = tests.get(result["row"], Tested())
         if scores.get(metric) is not None and "train_groups" in result:
             error = scatter(scores, metric) if by_draws else tested.error.get(where)
             size = result["fraction"], result["train_groups"]

@@ -37,10 +37,8 @@ class Forecast:
 
     def __repr__(self) -> str:
         recipes = [cost.recipe.parts | {"fraction": f"{cost.fraction:g}"} for cost in self.costs]
-        parts, marks = (
-            [part for part in PARTS if any(recipe[part] for recipe in recipes)],
-            Footnotes(text for recipe in recipes for text in recipe.values()),
-        )
+        parts = [part for part in PARTS if any(recipe[part] for recipe in recipes)]
+        marks = Footnotes(text for recipe in recipes for text in recipe.values())
         parts += ["fraction"] * any(cost.fraction < 1 for cost in self.costs)
         cells = [
             [marks.shorten(recipe[part]) for part in parts]

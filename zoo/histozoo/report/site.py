@@ -51,10 +51,8 @@ def write_site(
             )
     if pictures:
         files["pictures.html"] = render("pictures.html", sections=sections, pictures=pictures)
-    files["leaderboard.md"], files["leaderboard.tex"] = (
-        markdown(sections, across, unfinished),
-        latex(sections, across),
-    )
+    files["leaderboard.md"] = markdown(sections, across, unfinished)
+    files["leaderboard.tex"] = latex(sections, across)
     files["leaderboard.html"] = render(
         "board.html", sections=sections, across=across, unfinished=unfinished, figures=figures
     )

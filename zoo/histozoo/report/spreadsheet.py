@@ -33,10 +33,8 @@ def read_csv(path: Path, type_of: Callable[[str], str] = lambda name: "") -> pd.
 
     with path.open(encoding="utf-8-sig", newline="") as file:
         types = {name: type_of(name) or "string" for name in next(csv.reader(file), [])}
-    parsing, converting = (
-        pyarrow.csv.ParseOptions(newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(column_types=types),
-    )
+    parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
+    converting = pyarrow.csv.ConvertOptions(column_types=types)
     table, columns = pyarrow.csv.read_csv(path, None, parsing, converting), {}
     for name, cells in zip(table.column_names, table.columns, strict=True):
         columns[name] = own = cells.to_numpy() if types[name] != "string" else _texts(cells)

@@ -40,10 +40,8 @@ def forest(section: Section) -> Forest:
 
     spans = {}
     for row, (name, line, (value, low, high)) in rows.items():
-        size, is_tied = (
-            f", {percent(line['fraction'])}" * (line["fraction"] < 1),
-            line.get("tied_with_best", True),
-        )
+        size = f", {percent(line['fraction'])}" * (line["fraction"] < 1)
+        is_tied = line.get("tied_with_best", True)
         spans[row] = Span(name + size, place(value), place(low), place(high), is_tied)
     return Forest([(place(tick), f"{tick:g}") for tick in ticks], spans)
 

@@ -56,10 +56,8 @@ def is_of_data(result: Result, row: Row) -> bool:
 def is_alike(result: Result, row: Row) -> bool:
     """Whether the result's scores speak of this very code, weights and data."""
     now = [source.about for own in row.members or [row] for source in own.sources]
-    then, plugins = (
-        result["backbones"],
-        {kind: own for kind, own in result["plugins"].items() if kind != "suite"},
-    )
+    then = result["backbones"]
+    plugins = {kind: own for kind, own in result["plugins"].items() if kind != "suite"}
     return (
         all(result["recipe"][part] == row.recipe.recipe.parts[part] for part in PARTS)
         and digest(plugins) == digest(plugins_of(row))
