@@ -15,7 +15,7 @@ import pandas as pd
 import shapely
 from PIL import Image
 
-from histozoo_suites.pyramids import write_asap, write_slide
+from histozoo_suites.pyramids import write_qupath, write_slide
 
 TILE_PX, MPP, SIDE, MARGIN_PX = 150, 0.495, 6, 130
 SOURCES = {"train": ("01", "02", "03", "04", "08"), "val": ("06", "10"), "test": ("05", "07", "09")}
@@ -42,7 +42,7 @@ def assemble(listing: Path, folder: Path) -> Path:
                 name = f"{source}-{number:02d}"
                 lesion = [tumour.pop() for _ in range(size)]
                 _write(folder, name, lesion, sorted(normal.pop() for _ in range(SIDE**2 - size)), rng)
-                label, outline = ("tumour", f"outlines/{name}.xml") if size else ("normal", "")
+                label, outline = ("tumour", f"outlines/{name}.geojson") if size else ("normal", "")
                 rows.append((f"slides/{name}.tif", label, outline, split, f"source-{source}", size))
     columns = ["path", "label", "annotation", "split", "site", "lesion_tiles"]
     table = pd.DataFrame(rows, columns=columns)
@@ -64,7 +64,7 @@ def _write(folder: Path, name: str, lesion: list[Path], normal: list[Path], rng:
     if cells:
         area = shapely.union_all([shapely.box(x, y, x + 1, y + 1) for x, y in cells]).simplify(0)
         outline = corner + TILE_PX * shapely.get_coordinates(area)[:-1]
-        write_asap(folder / f"outlines/{name}.xml", {"tumour": [outline]})
+        write_qupath(folder / f"outlines/{name}.geojson", "Tumor", outline)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from histozoo_suites.pyramids import write_asap, write_slide
+from histozoo_suites.pyramids import write_qupath, write_slide
 
 Array = NDArray[Any]
 _DRAWN_MPP = 0.5
@@ -48,7 +48,7 @@ def draw_cohort(folder: Path, splits: Sequence[tuple[str, int, Site, int]] = COH
     lines = ["path,label,annotation,split,group,site"]
     for split, at, site, _ in slides:
         name, label = f"{split}-{at:02d}", ("normal", "tumour")[at % 2]
-        outline = f"outlines/{name}.xml" * (at % 2)
+        outline = f"outlines/{name}.geojson" * (at % 2)
         lines.append(f"slides/{name}.tif,{label},{outline},{split},{site.name}-{name},{site.name}")
     rngs = (np.random.default_rng([seed, number]) for number in range(len(slides)))
     with ThreadPoolExecutor(2) as pool:
@@ -97,7 +97,7 @@ def _draw(folder: Path, rng: np.random.Generator, split: str, at: int, site: Sit
     image = image.resize((int(side * zoom),) * 2, Image.Resampling.BILINEAR)
     write_slide(folder / f"slides/{name}.tif", image, site.mpp)
     if lesions:
-        write_asap(folder / f"outlines/{name}.xml", {"tumour": [zoom * each for each in lesions]})
+        write_qupath(folder / f"outlines/{name}.geojson", "Tumor", zoom * lesions[0])
 
 
 def _nuclei(rng: np.random.Generator, kinds: Array, tissues: Array) -> Image.Image:

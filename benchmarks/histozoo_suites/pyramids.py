@@ -1,9 +1,8 @@
 """Writing slides and outlines in the formats that scanners and viewers use."""
 
-from collections.abc import Mapping, Sequence
+import json
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -29,23 +28,10 @@ def write_slide(path: Path, image: Image.Image, mpp: float, quality: int = 85) -
             )
 
 
-def write_asap(path: Path, groups: Mapping[str, Sequence[Any]]) -> None:
-    """Each group's polygons, as (corners, 2) in level-0 pixels."""
-    root = ElementTree.Element("ASAP_Annotations")
-    outlines, listed = (ElementTree.SubElement(root, tag) for tag in ("Annotations", "AnnotationGroups"))
-    for group, polygons in groups.items():
-        ElementTree.SubElement(listed, "Group", Name=group, PartOfGroup="None", Color="#00c83c")
-        for corners in polygons:
-            about = {
-                "Name": f"Annotation {len(outlines)}",
-                "Type": "Polygon",
-                "PartOfGroup": group,
-                "Color": "#F4FA58",
-            }
-            points = ElementTree.SubElement(
-                ElementTree.SubElement(outlines, "Annotation", about), "Coordinates"
-            )
-            for order, (x, y) in enumerate(corners):
-                ElementTree.SubElement(points, "Coordinate", Order=str(order), X=f"{x:.1f}", Y=f"{y:.1f}")
+def write_qupath(path: Path, name: str, corners: Any) -> None:
+    """One outline, as (corners, 2) in level-0 pixels."""
+    ring = np.round([*corners, corners[0]], 1).tolist()
+    about = {"objectType": "annotation", "classification": {"name": name}}
+    feature = {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}, "properties": about}
     path.parent.mkdir(parents=True, exist_ok=True)
-    ElementTree.ElementTree(root).write(path, xml_declaration=True)
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": [feature]}))

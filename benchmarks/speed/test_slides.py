@@ -16,7 +16,7 @@ from PIL import Image
 import histozoo
 from histozoo.data.slides import slide
 from histozoo.engine.weights import find_model
-from histozoo_suites.pyramids import write_asap
+from histozoo_suites.pyramids import write_qupath
 
 SOURCE = "timm/resnet18.a1_in1k"
 TILE_PX = 256
@@ -161,9 +161,9 @@ def test_a_cohort_at_six_fractions(n_slides, write, once, process, figure):
     lines = ["path,label,annotation,split"]
     for at in range(n_slides):
         write(f"{at}.tiff", (32, 32), (32, 32), (1, 4, 16))
-        write_asap(Path(f"{at}.xml"), {"tumour": [[(900, 900), (5000, 1200), (3000, 4000 + at)]]})
+        write_qupath(Path(f"{at}.geojson"), "Tumor", [(900, 900), (5000, 1200), (3000, 4000 + at)])
         split = "test" if at >= 0.6 * n_slides else "train"
-        lines.append(f"{at}.tiff,tumour,{at}.xml,{split}" if at % 2 else f"{at}.tiff,normal,,{split}")
+        lines.append(f"{at}.tiff,tumour,{at}.geojson,{split}" if at % 2 else f"{at}.tiff,normal,,{split}")
     Path("slides.csv").write_text("\n".join(lines))
     words = (
         "-m",

@@ -128,8 +128,7 @@ def _load_pictures(table: pd.DataFrame, context: Context) -> Samples:
         if found.any() and table.loc[found == "", "label"].nunique() <= 1:  # normal slides need none
             table = table.assign(annotation=found)
             notes.append(f"Outlines were found by name for {count((found != '').sum(), 'slide')}.")
-    patches, tiled, outside = tile_cohort(table, source, root, how, notes)
-    return Samples(patches, source, slides=tiled, tiling=how.tiling, outside=outside)
+    return tile_cohort(table, context)
 
 
 def _load_stored(table: pd.DataFrame, context: Context) -> Samples:

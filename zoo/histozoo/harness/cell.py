@@ -99,9 +99,7 @@ class Cell:
         parts = self._take_up(predicted, fold.held_out)
         details: dict[str, Any] = {"fold": fold.name, "draw": fold.draw, **predicted.details}
         if not self.row.portion.is_whole:
-            names = self.task.samples.column(
-                {"slides": "slide", "groups": "group"}.get(self.task.group_word, "")
-            )
+            names = self.task.samples.column(self.task.group_word.removesuffix("s"))
             details |= {"trained_on": sorted(used)} if (used := set(names[fold.train]) - {""}) else {}
         rows = self.row.fitted_on(fold)
         if any(hasattr(stage, "fit") for stage in [*correctors, aggregator]):
@@ -117,9 +115,8 @@ class Cell:
             given.append((corrector, self.classes))
             details |= details_of(use.record.name, corrector)
         if aggregator:
-            scorer = SlideScorer(
-                aggregator, self.row, work_folder(self.row, self.folder, fold, "slides"), self.notes
-            )
+            folder = work_folder(self.row, self.folder, fold, "slides")
+            scorer = SlideScorer(aggregator, self.row, folder, self.notes)
             if hasattr(aggregator, "fit"):
                 with self._phase("fit"):
                     trainings = scorer.fit(parts["fit"], self.task.split.units[rows])
@@ -128,9 +125,8 @@ class Cell:
                 self.outcome.slides += [scorer.predict(parts[split], split, fold) for split in fold.held_out]
             details |= details_of("aggregator", aggregator)
             if hasattr(aggregator, "attend") and self.task.samples.slides and not fold.draw:
-                self.outcome.attention += [
-                    scorer.attend(parts[split]) for split in fold.held_out if split != "val"
-                ]
+                tested = (parts[split] for split in fold.held_out if split != "val")
+                self.outcome.attention += map(scorer.attend, tested)
         if recipe.strategy:
             for split, rows in fold.held_out.items():
                 table = prediction_table(parts[split], self.names[rows], split, fold)

@@ -54,15 +54,13 @@ class Chain:
         """For a whole slide, from pixels spread evenly over some of its patches."""
         side = _SURVEYED_SIDE_PX
         grids = ([np.linspace(0, n - 1, side).astype(int) for n in patch.shape[:2]] for patch in patches)
-        return self.estimate(
-            np.concatenate([patch[np.ix_(*grid)] for patch, grid in zip(patches, grids, strict=True)])
-        )
+        thinned = [patch[np.ix_(*grid)] for patch, grid in zip(patches, grids, strict=True)]
+        return self.estimate(np.concatenate(thinned))
 
     def passes(self, estimates: Estimates) -> bool:
         """Whether some step leaves the image as it is, for want of an estimate."""
-        return any(
-            use.record.estimate and own is None for use, own in zip(self.steps, estimates, strict=True)
-        )
+        pairs = zip(self.steps, estimates, strict=True)
+        return any(use.record.estimate and own is None for use, own in pairs)
 
     def __call__(self, image: Image, estimates: Estimates | None = None) -> list[Image]:
         images, counts = [image], []

@@ -65,9 +65,8 @@ class Fitter:
 
         folder = work_folder(self.row, self.folder, fold, "" if inner is None else f"inner-{inner}")
         keeps = inner is None and self.row.portion.is_whole
-        trainer = (
-            self._trainer(fold, np.r_[rows, held], folder, notes, keeps) if self._trainer_class else None
-        )
+        seen = np.r_[rows, held]
+        trainer = self._trainer(fold, seen, folder, notes, keeps) if self._trainer_class else None
         model = self.row.recipe.strategy.make()
         model.fit(
             Training(

@@ -60,7 +60,7 @@ class Forecaster:
         try:
             Fitter(row, self._scratch, blocks, Pixels(task.samples, row.views), Rehearsal).fit(folds[0])
         except Rehearsed as timed:
-            later = [use.make() for use in row.recipe.stages if use is not row.recipe.strategy]
+            later = [use.make() for use in row.recipe.later]
             # To fit those, a fold with no val split trains on each of its inner folds as well.
             is_nested = any(hasattr(each, "fit") for each in later) and "val" not in folds[0].held_out
             repeats = INNER_FOLDS if is_nested else 1

@@ -55,9 +55,8 @@ def grid(
     varied = [each for recipe in varied for each in (*recipe.members, recipe)]
     _check_used(varied + (by_slide if has_patch_labels is None else []), () if is_part else options)
     typed = {text for texts in flags.values() for text in texts}
-    typed |= {
-        text for each in (*recipes, *presets) for own in (each, *each.members) for text in own.parts.values()
-    }
+    written = (own for each in (*recipes, *presets) for own in (each, *each.members))
+    typed |= {text for own in written for text in own.parts.values()}
     return list(dict.fromkeys(with_options(recipe, suite, options, typed) for recipe in varied))
 
 
@@ -72,9 +71,8 @@ def baselines(recipes: Sequence[Recipe], registry: Registry) -> list[Recipe]:
     for name in (each.record.name for each in registry.of_kind(Backbone) if vars(each.record)["baseline"]):
         for by_slide in dict.fromkeys(bool(recipe.aggregator) for recipe in recipes):
             own = [recipe for recipe in recipes if bool(recipe.aggregator) == by_slide]
-            if not any(
-                [step.name for step in parse(each.backbone)] == [name] and not each.transform for each in own
-            ):
+            plain = ([step.name for step in parse(each.backbone)] for each in own if not each.transform)
+            if [name] not in plain:
                 found.append(with_defaults(Recipe(name, aggregator=own[0].aggregator), registry))
     return found
 
@@ -111,9 +109,8 @@ def _vary(suite: Suite, recipes: Sequence[Recipe], flags: dict[str, list[str]]) 
 def _ensembles(strategy: str, recipes: Sequence[Recipe]) -> Iterator[Recipe]:
     """Of all the other recipes, once for each way in which those go on."""
     members = [recipe.plain for recipe in recipes if recipe.strategy and not recipe.members]
-    for corrector, aggregator in dict.fromkeys(
-        (each.corrector, each.aggregator) for each in recipes if each.strategy
-    ):
+    endings = dict.fromkeys((each.corrector, each.aggregator) for each in recipes if each.strategy)
+    for corrector, aggregator in endings:
         yield Recipe(strategy=strategy, corrector=corrector, aggregator=aggregator, members=members)
 
 

@@ -81,9 +81,7 @@ class HeadChain:
             known = last.predict_proba(features)
         elif hasattr(last, "decision_function"):
             margins = np.asarray(last.decision_function(features), float)
-            known = softmax(
-                np.stack([0 * margins, margins], axis=1) if margins.ndim == 1 else margins, axis=1
-            )
+            known = softmax(np.c_[0 * margins, margins] if margins.ndim == 1 else margins, axis=1)
         else:
             known = np.eye(len(self.present))[np.asarray(last.predict(features), int)]
         probabilities = np.zeros((len(features), len(self.classes)))
@@ -127,10 +125,8 @@ def _fresh(use: Use[Head], seed: int) -> Any:
     step = use.make()
     if parameters := _parameters(step):
         step = copy.deepcopy(step)  # a factory may hand out one estimator, which would remember other folds
-        unseeded = [
-            key for key, value in parameters.items() if key.endswith("random_state") and value is None
-        ]
-        step.set_params(**dict.fromkeys(unseeded, seed))
+        unset = (key for key, value in parameters.items() if value is None)
+        step.set_params(**{key: seed for key in unset if key.endswith("random_state")})
     return step
 
 

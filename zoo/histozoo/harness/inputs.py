@@ -19,10 +19,10 @@ from histozoo.data.images import SUFFIXES, read_image
 from histozoo.data.slides.grid import Grid, lay_grid
 from histozoo.data.slides.kinds import Kind, are_slides
 from histozoo.data.slides.layouts import find_slides
-from histozoo.data.slides.pictures import Canvas, Tiled, preview
+from histozoo.data.slides.pictures import Tiled
 from histozoo.data.slides.planes import MOST_DAMAGE, Damaged
 from histozoo.data.slides.slide import files_of, stamp
-from histozoo.data.slides.tissue import find_tissue
+from histozoo.data.slides.tissue import tile
 from histozoo.data.stacks import Stacks, place_of
 from histozoo.data.walk import list_files
 
@@ -120,10 +120,7 @@ class Input:
             read = partial(_read, Stacks())
             n_pixels = next((own.size // 3 for path in paths if (own := or_none(read, path)) is not None), 1)
             return Listing(len(ids), lambda at: partial(read, paths[at]), ids.item, n_pixels, {"ids": ids})
-        grid, tissue = self._grid, find_tissue(self._grid, self.tiling, each)
-        canvas = Canvas.of(tissue.overview)
-        tiled = Tiled(grid, canvas, preview(canvas, grid, tissue), None, tissue.cells, tissue.corners)
-        return listing_of(tiled, self.tiling)
+        return listing_of(tile(self._grid, self.tiling, each=each), self.tiling)
 
 
 def listing_of(tiled: Tiled, tiling: Tiling) -> Listing:

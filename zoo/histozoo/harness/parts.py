@@ -77,9 +77,8 @@ def _is_among(origins: Origins, registry: Registry, recipe: Recipe) -> bool:
 def _are_alike(first: Samples, second: Samples) -> bool:
     """Whether they have the same folds, so that it is all one to a row whether they are joined."""
     assert first.stored and second.stored
-    return first.table.equals(second.table) and np.array_equal(
-        first.stored.first.copies, second.stored.first.copies
-    )
+    copies = first.stored.first.copies, second.stored.first.copies
+    return first.table.equals(second.table) and np.array_equal(*copies)
 
 
 def _joined(first: Samples, second: Samples) -> Samples:

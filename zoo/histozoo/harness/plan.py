@@ -69,9 +69,8 @@ class Row:
     def stem(self) -> str:
         """Equal for rows that differ only in what comes after the patch predictions."""
         parts = [self.recipe.plugins.get(kind) for kind in ("strategy", "head")]
-        return digest(
-            [self.inputs, parts, self.portion.fingerprint, self.start, [each.id for each in self.members]]
-        )
+        members = [each.id for each in self.members]
+        return digest([self.inputs, parts, self.portion.fingerprint, self.start, members])
 
     def fitted_on(self, fold: Fold) -> Array:
         """What the later stages learn from: the val split's predictions, or else the training patches."""

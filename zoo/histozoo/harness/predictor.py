@@ -168,9 +168,8 @@ class Predictor:
         patches, classes, who = self.fitter.patches, self.fitter.classes, str(self.row.recipe.recipe)
         starts = range(0, len(rows), _AT_ONCE) if model is not None else ()
         judged = [judge(model, patches.at(rows[at : at + _AT_ONCE]), classes, who) for at in starts]
-        return predictions_of(
-            patches.at(rows).table, classes, [*map(np.concatenate, zip(*judged, strict=True))]
-        )
+        joined = [np.concatenate(parts) for parts in zip(*judged, strict=True)]
+        return predictions_of(patches.at(rows).table, classes, joined)
 
     def _by_inner_folds(self, fold: Fold) -> Predictions:
         rows, task, classes = fold.train, self.row.task, self.fitter.classes

@@ -39,14 +39,10 @@ def runnable(recipes: list[Recipe], request: Request) -> list[Recipe]:
         raise InputError(
             "No recipe of this run uses --pretrain-data. Add --strategy finetune:init=in-domain."
         )
-    if not request.can_pretrain and any(
-        wants_start(Recipe(strategy=text)) for text in request.typed_strategies
-    ):
-        raise InputError(
-            "init=in-domain needs --pretrain-data: the slides or patches to train that start on."
-        )
     if request.can_pretrain:
         return recipes
+    if any(wants_start(Recipe(strategy=text)) for text in request.typed_strategies):
+        raise InputError("init=in-domain needs --pretrain-data: slides or patches to train that start on.")
     fewer = (replace(each, members=[own for own in each.members if not wants_start(own)]) for each in plain)
     return [with_defaults(each, request.registry) if each.members else each for each in fewer]
 
@@ -62,9 +58,7 @@ def resolve_with(recipe: Recipe, registry: Registry, start: Path | None = None) 
 def _filled(strategy: str, start: Path | None) -> str:
     (step,) = parse(strategy)
     options = {key: start if value == IN_DOMAIN else value for key, value in step.options.items()}
-    return shorthand(
-        {"name": step.name} | {key: value for key, value in options.items() if value is not None}
-    )
+    return shorthand({"name": step.name} | {key: own for key, own in options.items() if own is not None})
 
 
 def _task(main: Task, samples: Samples, name: Any, in_part: bool) -> Task:
@@ -76,9 +70,8 @@ def _task(main: Task, samples: Samples, name: Any, in_part: bool) -> Task:
     scanned = scan(samples)
     samples = replace(scanned.samples, table=scanned.samples.table.drop(columns="fold", errors="ignore"))
     split = without_test(make_split(samples, scanned.copies, "auto", main.seed, cross_validate=False))
-    task = replace(
-        main, scan=scanned, split=split, synthetic=name is None, settings=main.settings | {"data": name}
-    )
+    settings = main.settings | {"data": name}
+    task = replace(main, scan=scanned, split=split, synthetic=name is None, settings=settings)
     seen, trained = seen_in(task, samples.table.index.to_numpy()), seen_in(task, split.folds[0].train)
     holds = f"--pretrain-data {samples.source} holds"
     for fold in main.split.folds:
@@ -107,9 +100,7 @@ def plan_starts(
     for recipe in filter(wants_start, recipes):
         (step,) = parse(request.with_options(Recipe(strategy=parse(recipe.strategy)[0].name)).strategy)
         options = {key: value for key, value in step.options.items() if key != "save" and value != IN_DOMAIN}
-        plain = Recipe(
-            recipe.backbone, recipe.transform, shorthand({"name": step.name} | options), recipe.head
-        )
+        plain = replace(recipe.plain, strategy=shorthand({"name": step.name} | options))
         for row in plan_rows(task, [resolve(plain, request.registry)], {}, whole, failures):
             rows[recipe] = row
     return rows

@@ -12,6 +12,7 @@ import pandas as pd
 from histozoo.engine import hardware
 from histozoo.harness.cell import Outcome
 from histozoo.harness.plan import Row
+from histozoo.harness.resolve import identities
 from histozoo.harness.suite_file import is_suite_file
 from histozoo.report.evidence import score_table
 from histozoo.report.results import RESULT, read_result, save_result
@@ -64,11 +65,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             "notes": task.split.notes,
         },
         "scores": {},
-        "seconds": {
-            phase: round(seconds, 4)
-            for phase, seconds in outcome.seconds.items()
-            if seconds or phase != "features"
-        },
+        "seconds": {phase: round(seconds, 4) for phase, seconds in outcome.seconds.items()},
         "hardware": {
             "cpu": hardware.cpu_summary(),
             "features": outcome.hardware,
@@ -98,10 +95,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
 
 
 def plugins_of(row: Row) -> dict[str, list[Any]]:
-    found: dict[str, list[Any]] = {}
-    for use in (use for own in (row, *row.members) for use in own.recipe.uses):
-        found.setdefault(use.record.kind, []).append(use.identity)
-    return found
+    return identities(use for own in (row, *row.members) for use in own.recipe.uses)
 
 
 def made_now() -> dict[str, Any]:

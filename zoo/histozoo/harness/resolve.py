@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -84,11 +85,15 @@ class Resolved:
 
     @property
     def plugins(self) -> dict[str, list[dict[str, Any]]]:
-        """The identity of each part, by kind."""
-        found: dict[str, list[dict[str, Any]]] = {}
-        for use in self.uses:
-            found.setdefault(use.record.kind, []).append(use.identity)
-        return found
+        return identities(self.uses)
+
+
+def identities(uses: Iterable[Use[Any]]) -> dict[str, list[dict[str, Any]]]:
+    """By kind."""
+    found: dict[str, list[dict[str, Any]]] = {}
+    for use in uses:
+        found.setdefault(use.record.kind, []).append(use.identity)
+    return found
 
 
 def with_defaults(recipe: Recipe, registry: Registry) -> Recipe:
@@ -156,16 +161,15 @@ def resolve(recipe: Recipe, registry: Registry) -> Resolved:
     if not (backbones or recipe.members):
         raise InputError("Name a backbone with -b. `histozoo list backbones` shows some.")
     aggregator = (
-        find_one(registry, Aggregator, recipe.aggregator) if uses(Aggregator, recipe.aggregator) else None
+        None if recipe.aggregator in ("", "none") else find_one(registry, Aggregator, recipe.aggregator)
     )
     strategy = find_one(registry, Strategy, recipe.strategy) if recipe.strategy else None
     transforms, heads = uses(Transform, recipe.transform), uses(Head, recipe.head)
     if recipe.head and not heads:
         raise InputError(f"The strategy {recipe.strategy} needs a head.")
     recipe = recipe.mapped(lambda text: "" if text == "none" else text)
-    resolved = Resolved(
-        recipe, backbones, transforms, strategy, heads, uses(Corrector, recipe.corrector), aggregator
-    )
+    correctors = uses(Corrector, recipe.corrector)
+    resolved = Resolved(recipe, backbones, transforms, strategy, heads, correctors, aggregator)
     if recipe.members and resolved.needs("features"):
         raise InputError(f"{recipe} needs features, and {recipe.strategy} has only its members' predictions.")
     if resolved.needs("network") and (plain := [use.record.name for use in backbones if use.record.function]):

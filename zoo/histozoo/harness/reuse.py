@@ -76,9 +76,7 @@ class Stored(Predictor):
                 raise InputError(
                     f"{self.home}: its predictions have been edited. Delete that folder and run again."
                 ) from None
-            parts[split] = Predictions(
-                table, classes, chances, predicted, np.full(len(rows), "", dtype=object)
-            )
+            parts[split] = Predictions(table, classes, chances, predicted, np.full(len(rows), "", object))
         return Predicted(parts, self._fits[fold.name, fold.draw], {})
 
 
@@ -120,9 +118,7 @@ class Ensemble(Predictor):
         parts = {
             split: combine(model, name, [each.parts[split] for each in theirs]) for split in theirs[0].parts
         }
-        seconds = {
-            "predict": time.perf_counter() - began,
-            "fit": sum(each.seconds.get("fit", 0) for each in theirs),
-        }
+        fitting = sum(each.seconds.get("fit", 0) for each in theirs)
+        seconds = {"predict": time.perf_counter() - began, "fit": fitting}
         details = {"n_train": theirs[0].details.get("n_train")} | details_of("strategy", model)
         return Predicted(parts, details, seconds)

@@ -69,10 +69,8 @@ def plan_rows(
         rows.setdefault(row.id, row)
     keys = dict.fromkeys(key for row in rows.values() for key in (row.inputs, row.stem))
     order = {key: at for at, key in enumerate(keys)}
-    return sorted(
-        rows.values(),
-        key=lambda row: (bool(row.members), row.trains_strategy, order[row.inputs], order[row.stem]),
-    )
+    together = sorted(rows.values(), key=lambda row: (order[row.inputs], order[row.stem]))
+    return sorted(together, key=lambda row: (bool(row.members), row.trains_strategy))
 
 
 def forecast_rows(rows: list[Row], out: Path, scratch: Path, failures: list[Failure]) -> list[Cost]:

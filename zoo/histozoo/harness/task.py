@@ -110,9 +110,8 @@ class Task:
         slides = self.samples.table.drop_duplicates("slide").filter(["slide", "group", "site"])
         data = [slides.to_dict("list"), self.samples.slide_labels, self.samples.ranks]
         rows = slides.index.to_numpy()
-        return digest(data), replace(
-            self.split, sides=self.split.sides[rows], units=self.split.units[rows]
-        ).fingerprint
+        by_slide = replace(self.split, sides=self.split.sides[rows], units=self.split.units[rows])
+        return digest(data), by_slide.fingerprint
 
 
 def under_protocol(suite: Use[Suite], protocol: str) -> Use[Suite]:

@@ -42,14 +42,8 @@ class FineTune:
     def schedule(self, n_patches: int) -> histozoo.Schedule:
         usual = max(2, min(25, round(self.usual_epochs * (600 / n_patches) ** 0.3)))
         epochs = usual if self.epochs is None else self.epochs
-        return histozoo.Schedule(
-            epochs=epochs,
-            batch=self.batch,
-            optimiser=self.optimiser,
-            balanced=self.balanced,
-            decay=self.decay,
-            patience=self.patience,
-        )
+        shared = ("batch", "optimiser", "balanced", "decay", "patience")
+        return histozoo.Schedule(epochs=epochs, **{name: getattr(self, name) for name in shared})
 
     def networks(self, training: histozoo.Training) -> list[Any]:
         return training.networks()

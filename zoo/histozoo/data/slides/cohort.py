@@ -12,25 +12,24 @@ from histozoo.api.contracts import Array
 from histozoo.api.errors import InputError, count, some
 from histozoo.api.tiling import Tiling
 from histozoo.data.cells import locate, refuse
+from histozoo.data.samples import Samples
 from histozoo.data.slides.grid import Grid, lay_grid
 from histozoo.data.slides.lesions import choose_lesions, class_outside, labels_of
 from histozoo.data.slides.outlines import Outline, read_outlines
-from histozoo.data.slides.pictures import Canvas, Tiled, preview
+from histozoo.data.slides.pictures import Tiled
 from histozoo.data.slides.slide import Slide
-from histozoo.data.slides.tissue import find_tissue
+from histozoo.data.slides.tissue import tile
 
 if TYPE_CHECKING:
-    from histozoo.data.loading import Reading
+    from histozoo.data.loading import Context
 
 CONTEXT = ("split", "fold", "group", "site")
 """The columns that a slide or a field hands on to its patches, beside its label."""
 _LEAST_INSIDE = 0.8  # of the outlines' area
 
 
-def tile_cohort(
-    table: pd.DataFrame, source: str, root: Path | None, how: Reading, notes: list[str]
-) -> tuple[pd.DataFrame, dict[str, Tiled], str | None]:
-    """The patches, the slides by id, and the class of tissue outside the outlines."""
+def tile_cohort(table: pd.DataFrame, context: Context) -> Samples:
+    source, root, how, notes, _ = context
     tiling, each = how.tiling, how.each
     if "mpp" in table:
         is_absurd = (table["mpp"] < 0.01) | (table["mpp"] > 100)
@@ -50,7 +49,7 @@ def tile_cohort(
             "There are no outlines, so only aggregators that learn from slide labels can run. "
             "If you have some, name them in an 'annotation' column."
         )
-    slides = for_each(rows, lambda row: _tile(opened[row["id"]][0], lesions.get(row["id"]), tiling), each)
+    slides = for_each(rows, lambda row: tile(opened[row["id"]][0], tiling, lesions.get(row["id"])), each)
 
     if blank := [slide for slide in slides if not len(slides[slide].cells)]:
         if len(blank) == len(slides):
@@ -64,7 +63,8 @@ def tile_cohort(
         own = labels_of(slide.lesion, slide.corners, slide.grid.extent, label, background or "", tiling)
         return patch_table(rows[name] | {"slide_label": label}, slide, own)
 
-    return joined(list(each(patches, [name for name in slides if name not in blank]))), slides, background
+    table = joined(list(each(patches, [name for name in slides if name not in blank])))
+    return Samples(table, source, slides=slides, tiling=tiling, outside=background)
 
 
 def annotation_paths(table: pd.DataFrame, root: Path | None) -> list[str]:
@@ -117,12 +117,6 @@ def outlines_on(slide: Slide, path: str) -> list[Outline]:
 def _is_overruled(grid: Grid) -> bool:
     stated = grid.slide.mpp
     return bool(grid.slide_mpp and stated and abs(grid.slide_mpp[0] / stated[0] - 1) > 0.05)
-
-
-def _tile(grid: Grid, lesion: Any, tiling: Tiling) -> Tiled:
-    tissue = find_tissue(grid, tiling)
-    canvas = Canvas.of(tissue.overview)
-    return Tiled(grid, canvas, preview(canvas, grid, tissue, lesion), lesion, tissue.cells, tissue.corners)
 
 
 def patch_table(row: dict[str, Any], slide: Tiled, labels: Array | list[str]) -> pd.DataFrame:

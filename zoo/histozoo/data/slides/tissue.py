@@ -13,6 +13,7 @@ from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError
 from histozoo.api.tiling import Tiling
 from histozoo.data.slides.grid import Grid
+from histozoo.data.slides.pictures import Canvas, Tiled, preview
 
 _PIXELS_A_PATCH = 12  # along one side, in the overview
 _MOST_PIXELS = 12_000_000
@@ -40,6 +41,12 @@ class Tissue:
     """(patches, 2): the column and row of each patch with tissue, in the order to read them."""
     corners: Array
     """(patches, 2): their x and y."""
+
+
+def tile(grid: Grid, tiling: Tiling, lesion: Any = None, each: Callable[..., Any] = map) -> Tiled:
+    tissue = find_tissue(grid, tiling, each)
+    canvas = Canvas.of(tissue.overview)
+    return Tiled(grid, canvas, preview(canvas, grid, tissue, lesion), lesion, tissue.cells, tissue.corners)
 
 
 def find_tissue(grid: Grid, tiling: Tiling, each: Callable[..., Any] = map) -> Tissue:

@@ -29,7 +29,8 @@ def label_patches(
     listed = zip(slides.assign(annotation=paths).to_dict("records"), files, parts, strict=True)
     rows = {row["id"]: row | {"file": file, "corners": part.filter(["x", "y"])} for row, file, part in listed}
     labels = {slide: row["label"] for slide, row in rows.items()}
-    lesions = choose_lesions(for_each(rows, _outlines, how.each), labels, how.tiling.outlines, notes)
+    outlines = for_each(rows, _outlines, how.each)
+    lesions = choose_lesions(outlines, labels, how.tiling.outlines, notes, how.shares_outlines)
     outside, found, steps = class_outside(labels, lesions), [], set()
     for slide, row in rows.items():
         corners, side = row["corners"].to_numpy(), row["file"].extent
