@@ -264,7 +264,7 @@ def test_a_transformer_gets_grad_cam_too(table, tiny_vit, strategy):
     assert (board.folders[only_row(board)[0]["row"]] / "pictures" / "grad-cam.jpg").exists()
 
 
-def test_the_phantom_is_pyramids_with_asap_outlines_and_an_external_site(root):
+def test_the_phantom_is_pyramids_with_qupath_outlines_and_an_external_site(root):
     splits = [(split, 2, site, side) for split, _, site, side in node_phantom.COHORT]
     path = node_phantom.draw_cohort(root, splits)
     table = pd.read_csv(path).set_index("split")
@@ -273,7 +273,7 @@ def test_the_phantom_is_pyramids_with_asap_outlines_and_an_external_site(root):
     )
     assert [float(each.properties["openslide.mpp-x"]) for each in (inside, outside)] == [0.25, 0.5]
     assert min(inside.level_count, outside.level_count) > 1
-    assert "<ASAP_Annotations>" in (root / table["annotation"].dropna().iloc[0]).read_text()
+    assert shapely.from_geojson((root / table["annotation"].dropna().iloc[0]).read_text()).area > 0
     result, _ = only_row(histozoo.run("frozen-section", path, backbone="lbp", fractions=1))
     assert (
         result["scores"]["patch"]["test"]["auc"] > 0.6
