@@ -272,5 +272,8 @@ def test_a_table_finds_outlines_by_name_in_their_own_folder(root):
         file.move_into(root / "QuPath annotations")
     rows.drop(columns="annotation").to_csv(table, index=False)
     assert load_samples(table, how).table.equals(listed) and (listed["label"] == "tumour").sum() == 2 * 9
+    next((root / "QuPath annotations").glob("*-3.xml")).unlink()
+    with pytest.raises(InputError, match=r"train0-3\.tif"):
+        load_samples(table, how)
     rows.assign(annotation="").to_csv(table, index=False)
     assert not load_samples(table, how).table["label"].any()

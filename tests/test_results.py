@@ -190,11 +190,15 @@ def test_a_corrected_table_outdates_its_rows_until_the_correction_is_undone(root
         return histozoo.run("classify", write_table(root, table, name), backbone=["colour", "lbp"])
 
     first = run(rows).results.keys()
-    board = run(rows.assign(label=["b", *rows["label"][1:]]))
+    board = run(rows.assign(label=["b", *rows["label"][1:]]), "a/../table.csv")
     assert board.outdated == dict.fromkeys(first, "data") and "mean_rank" not in board.to_pandas()
     assert board.to_pandas()["outdated"].fillna("").tolist() == ["", "", "data", "data"]
     assert "on table.csv (earlier version)" in repr(board)
-    assert (OUT / "leaderboard.tex").read_text().count("caption") == 1
+    assert (
+        (OUT / "leaderboard.tex").read_text().count("caption")
+        == len([*OUT.glob("figures/*-scores.svg")])
+        == 1
+    )
     assert histozoo.fit(board).about["evaluation"]["row"] not in first
     assert run(rows).outdated.keys() == board.results.keys() - first
     assert len(run(rows[1:], "other.csv").outdated) == 2
@@ -209,6 +213,7 @@ def test_a_row_of_earlier_code_is_marked_and_ids_stand_for_folders(table):
     (old,) = run(lambda image: image.mean((0, 1))).results
     board = run(lambda image: image.mean((0, 1))[2:])
     assert board.outdated == {old: "code"} and "earlier" in repr(board)
+    assert board.to_pandas()["row"].iloc[-1] == old and "earlier" not in (OUT / "leaderboard.tex").read_text()
     assert "mine, earlier code" in next(OUT.glob("figures/*-scores.svg")).read_text()
     assert histozoo.compare(*board.results).first["row"] == next(iter(board.results))
     assert histozoo.leaderboard(".", table).results.keys() == board.results.keys()

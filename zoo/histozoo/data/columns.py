@@ -22,7 +22,7 @@ _SPELLINGS = {
     "split": ("split",),
     "fold": ("fold", "(k|cv)fold|fold(id|no|number)"),
     "group": ("group", "groups|groupid"),
-    "patient": (f"patient{_ID}", f"(subject|participant|donor){_ID}|pid|(pt|pat)(id|no|nr)", f"case{_ID}"),
+    "patient": (f"patient{_ID}", f"(subject|participant|donor){_ID}|pid|(pt|pat)(id|no|nr)?", f"case{_ID}"),
     "core": (f"(tma)?(core|spot){_ID}",),
     "site": ("site",),
     "slide": ("slide", f"(slide|wsi){_ID}"),

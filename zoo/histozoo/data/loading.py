@@ -125,7 +125,7 @@ def _load_pictures(table: pd.DataFrame, context: Context) -> Samples:
 
     if root and not lists_outlines:
         found = pd.Series(outlines_by_name(table["path"].tolist(), root), table.index, object)
-        if found.any() and table.loc[found == "", "label"].nunique() <= 1:  # normal slides need none
+        if found.any():
             table = table.assign(annotation=found)
             notes.append(f"Outlines were found by name for {count((found != '').sum(), 'slide')}.")
     return tile_cohort(table, context)

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from histozoo.data.files import digest
 from histozoo.engine import hardware
 from histozoo.harness.cell import Outcome
 from histozoo.harness.plan import Row
@@ -49,6 +50,7 @@ def record(row: Row, outcome: Outcome, out: Path) -> None:
             "name": task.data_name,
             "synthetic": task.synthetic,
             "fingerprint": of_data,
+            "place": _place(task.settings["data"]),
             "n_samples": len(samples.table),
             "classes": samples.classes,
             **({"scale": samples.ranks} if samples.ranks else {}),
@@ -115,6 +117,11 @@ def declare_origins(row: Row, out: Path) -> None:
 def ask_again(row: str, out: Path) -> None:
     """A finished row is the latest again once an edit is undone."""
     save_result(out, read_result(out / "results" / row / RESULT) | {"asked": made_now()["finished"]}, {})
+
+
+def _place(data: str | None) -> str | None:
+    """Equal for one file, however its path was typed."""
+    return None if data == "DataFrame" else digest(data and Path(data).expanduser().resolve())[:12]
 
 
 def _filled(tree: dict[str, Any]) -> dict[str, Any]:

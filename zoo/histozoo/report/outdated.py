@@ -9,18 +9,19 @@ from histozoo.report.results import Result, flags_of
 
 
 def outdated(results: Mapping[str, Result], folders: Mapping[str, Path]) -> dict[str, str]:
-    """By row: `data` if its folder has a later run on the same flags and other data, or else `code`."""
+    """By row: `data` if a later run into its folder found other data at its path, or else `code`."""
     found, latest = dict[str, str](), dict[str, object]()
-    for row, own in sorted(results.items(), key=lambda pair: pair[1].get("asked") or pair[1]["finished"])[
-        ::-1
-    ]:
+    times = {row: own.get("asked") or own["finished"] for row, own in results.items()}
+    for row in sorted(times, key=times.__getitem__, reverse=True):
+        own = results[row]
         recipe = [table_id(own), *map(own.get, ("recipe", "precision", "seed", "fraction", "draws"))]
+        recipe.append(own.get("start", {}).get("data"))
         if latest.setdefault(digest(recipe), row) != row:
             found[row] = "code"
-        flags = flags_of(own) | {"precision": None, "pretrain_data": None, "data_origin": None}
+        flags = flags_of(own) | dict.fromkeys(("data", "precision", "pretrain_data", "data_origin"))
         stored = [each["name"] for each in own["backbones"] if "stored" in each]
-        task = digest([folders[row].parent, flags, own["level"], stored])
+        task = digest([folders[row].parent, place := own["data"].get("place"), flags, own["level"], stored])
         data = own["data"]["fingerprint"], own["split"]["fingerprint"]
-        if flags.get("data") != "DataFrame" and "suite" in flags and latest.setdefault(task, data) != data:
+        if place and latest.setdefault(task, data) != data:
             found[row] = "data"
     return found

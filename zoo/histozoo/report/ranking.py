@@ -74,7 +74,7 @@ class Ranking:
             value = line.get(prefix + name)
             return f"{value:,.0f}" if name in CHANGES and value is not None else show(value) + mark
 
-        keys = [(result["fraction"], ranking_score(result)) for result in self.results]
+        keys = [(result["fraction"], (result["outdated"], ranking_score(result))) for result in self.results]
         firsts = {size: at for at, (size, _) in reversed(list(enumerate(keys)))}
         ranks = [keys.index(key) - firsts[key[0]] + 1 for key in keys]  # equal scores share one
         columns = {"#": list(map(str, ranks))}
@@ -127,8 +127,9 @@ class Ranking:
     @property
     def for_paper(self) -> Table:
         header, cells, numeric, footnotes = self.table
-        dropped = set(self.minor_columns) - {"accuracy", "MAE"}
+        dropped = {*self.minor_columns, "code"} - {"accuracy", "MAE"}
         kept = [title not in dropped for title in header]
+        cells = list(compress(cells, (not result["outdated"] for result in self.results)))
         header, *cells = (list(compress(row, kept)) for row in (header, *cells))
         return Table(header, cells, list(compress(numeric, kept)), footnotes)
 

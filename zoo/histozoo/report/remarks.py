@@ -13,7 +13,7 @@ from histozoo.scoring.paired import LEAST_CLUSTERS
 
 _OUTDATED = {
     "code": "Row {row}: a later row repeats its recipe, with other code or weights.",
-    "data": "{data[name]} has changed since these rows ran, and another table has the later run.",
+    "data": "{data[name]} or its files have changed since these rows ran. Another table has the later run.",
 }
 
 
@@ -39,7 +39,7 @@ def notes(results: Sequence[Result]) -> list[str]:
 def on_errors(results: Sequence[Result], efficiency: Sequence[Curves]) -> list[str]:
     legend = []
     if efficiency:
-        legend.append(f"In brackets: how many {efficiency[0].group_word} train.")
+        legend.append(f"In brackets: how many {efficiency[0].group_word} train, on average over any folds.")
         if any("val" in by_split for result in results for by_split in result["scores"].values()):
             legend[-1] += " The val split is labelled too, and is not counted."
     if has_draws(results):

@@ -151,8 +151,9 @@ def sections(results: Iterable[Result], folders: Mapping[str, Path]) -> list[Sec
                 f"{both} claim the same data and split, but their samples, labels or groups differ."
             )
 
-    def rank(each: Evidence) -> tuple[float, float, str]:
-        return -each.result["fraction"], -(ranking_score(each.result) or 0), each.result["row"]
+    def rank(each: Evidence) -> tuple[float, bool, float, str]:
+        own = each.result
+        return -own["fraction"], own["outdated"] == "code", -(ranking_score(own) or 0), own["row"]
 
     found, everyone = [], [each.result for group in groups.values() for each in group]
     for ranked in (sorted(group, key=rank) for group in groups.values()):

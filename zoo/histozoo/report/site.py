@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +33,7 @@ def write_site(
 ) -> None:
     files, figures = dict[str, str](), dict[str, list[str]]()
     for section in sections:
-        name, (title, best) = table_id(section.results[0]), section.named[0]
-        drawn = {"scores": render("scores.svg", plot=forest(section), section=section)}
-        if scores := best["scores"][best["level"]].get("test"):
-            drawn["confusion"] = render("confusion.svg", scores=scores, title=title, section=section)
-        for kind, own in charts.figures(section).items():
-            drawn |= {
-                f"{kind}-{at}": render("chart.svg", chart=chart, section=section)
-                for at, chart in enumerate(own, 1)
-            }
+        name, drawn = table_id(section.results[0]), {} if section.is_outdated else dict(_figures(section))
         files |= {f"figures/{name}-{kind}.svg": text for kind, text in drawn.items()}
         figures[name] = list(drawn)
         for result, line in zip(section.results, section.lines, strict=True):
@@ -63,6 +55,16 @@ def write_site(
     for path in (*out.glob("rows/*"), *out.glob("figures/*")):  # of rows that have been deleted
         if _OURS.fullmatch(name := path.relative_to(out).as_posix()) and name not in files:
             path.unlink(missing_ok=True)
+
+
+def _figures(section: Section) -> Iterator[tuple[str, str]]:
+    yield "scores", render("scores.svg", plot=forest(section), section=section)
+    title, best = section.named[0]
+    if scores := best["scores"][best["level"]].get("test"):
+        yield "confusion", render("confusion.svg", scores=scores, title=title, section=section)
+    for kind, own in charts.figures(section).items():
+        for at, chart in enumerate(own, 1):
+            yield f"{kind}-{at}", render("chart.svg", chart=chart, section=section)
 
 
 def share_pictures(site: Path, folders: Mapping[str, Path], wanted: bool) -> None:

@@ -16,6 +16,7 @@ _PHOTOGRAPHS = re.compile(r"imagenet\w*")
 def against_best(ranked: Sequence[Evidence]) -> dict[str, float]:
     """Corrected p-values by row, within each fraction. Its best row, which comes first, has 1."""
     found, where, metric = dict[str, float](), (ranked[0].result["level"], "test"), ranked[0].result["metric"]
+    ranked = [each for each in ranked if each.result["outdated"] != "code"]
     for fraction in {each.result["fraction"] for each in ranked}:
         own = (each for each in ranked if each.result["fraction"] == fraction)
         rows = {
