@@ -266,7 +266,7 @@ def test_editing_a_module_beside_a_plugin_outdates_it_too(install, table, tmp_pa
         sys.modules.pop("my_gain", None)
         install("mine", "    import my_gain" + plugin("mine", "my_gain.GAIN * image.mean(axis=(0, 1))"))
         board = histozoo.run("classify", table, backbone="mine", baseline=False)
-    assert board.to_pandas()["accuracy"].tolist() == [1, 0.5]
+    assert board.to_pandas()["accuracy"].tolist() == [0.5, 1]  # the earlier code is last
 
 
 def test_code_edited_after_its_import_does_not_run_under_the_new_digest(toys, table):
