@@ -144,7 +144,7 @@ def test_a_file_is_a_plugin_and_editing_it_makes_new_features(table):
         assert python("-B", "-m", "histozoo", *words, "--no-baseline").returncode == 0
     board = histozoo.leaderboard("histozoo-results")
     assert board.to_pandas()["accuracy"].tolist() == [0.5, 1]  # the earlier code is last
-    latest = board.results[board.to_pandas()["row"][1]]
+    latest = board.results[board.to_pandas()["row"][0]]
     assert invoke(*shlex.split(latest["command"])[1:], "--out", "again").exit_code == 0
     assert only_row(histozoo.leaderboard("again"))[0]["row"] == latest["row"]
     assert "mine" in invoke("list", "backbones", "--plugin", "my_model.py").output
