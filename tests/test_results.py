@@ -27,7 +27,7 @@ def check_scores(board):
     for line in board.to_pandas().itertuples():
         by_draw = []
         for _, test in board.predictions(line.row).query("split == 'test'").groupby("draw"):
-            chances = test.filter(regex="^p_")
+            chances = test.reindex(columns="p_" + test["label"].unique(), fill_value=0)  # 0 if never trained
             aucs = [roc_auc_score(test["label"] == name[2:], chances[name]) for name in chances]
             by_draw.append([balanced_accuracy_score(test["label"], test["predicted"]), np.mean(aucs)])
         assert [line.balanced_accuracy, line.auc] == pytest.approx(np.mean(by_draw, axis=0))
