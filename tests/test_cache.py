@@ -12,7 +12,7 @@ from PIL import Image
 import histozoo
 from helpers import cohort, invoke, noisy, only_row, python, save, write_table
 from histozoo import InputError
-from histozoo.data import samples
+from histozoo.data import samples, stacks
 from histozoo.data.loading import Reading, load_samples
 from histozoo.data.slides.kinds import Kind
 from histozoo.engine import extract, scan, store
@@ -151,8 +151,8 @@ def test_a_cache_hit_reports_the_recorded_cost(table, monkeypatch):
 
 
 def test_an_image_is_decoded_once_for_all_backbones(table, monkeypatch):
-    decoded, read = [], samples.read_image
-    monkeypatch.setattr(samples, "read_image", lambda path: decoded.append(path) or read(path))
+    decoded, read = [], stacks.read_image
+    monkeypatch.setattr(stacks, "read_image", lambda path: decoded.append(path) or read(path))
     histozoo.run("classify", table, backbone=["colour:bins=8", "colour"])  # no mistake needs a picture
     assert len(decoded) == 24
 

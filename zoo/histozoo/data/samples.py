@@ -13,8 +13,7 @@ from histozoo.api.errors import InputError
 from histozoo.api.tiling import Tiling
 from histozoo.data.background import find_background
 from histozoo.data.columns import natural_key
-from histozoo.data.images import read_image
-from histozoo.data.stacks import Stacks, place_of
+from histozoo.data.stacks import Stacks
 
 if TYPE_CHECKING:
     from histozoo.data.slides.pictures import Tiled
@@ -86,8 +85,7 @@ class Samples:
         if self.stored:
             raise InputError("A plugin asked for pixels, and stored features have none.")
         if not self.slides:
-            place = place_of(path := self._places[0][at])
-            return partial(self._stacks.read, place) if place else partial(read_image, path)
+            return self._stacks.reader(self._places[0][at])
         slide, x, y = (column[at] for column in self._places)
         return partial(self.slides[slide].grid.read, x, y)
 

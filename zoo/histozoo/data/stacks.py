@@ -4,8 +4,8 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Iterable
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from cachetools import LRUCache
 
 from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError, describe, some
-from histozoo.data.images import MAX_PIXELS, to_rgb
+from histozoo.data.images import MAX_PIXELS, read_image, to_rgb
 
 NO_FILE = "no such file"
 _SUFFIXES = (".h5", ".hdf5", ".hdf")
@@ -45,6 +45,10 @@ class Stacks:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _of_process, ()
+
+    def reader(self, path: str) -> Callable[[], Image]:
+        """Of a row or of an image file. It can go to another process."""
+        return partial(self.read, place) if (place := place_of(path)) else partial(read_image, path)
 
     def read(self, place: Place) -> Image:
         try:

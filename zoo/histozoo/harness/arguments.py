@@ -35,6 +35,10 @@ def paths(given: Any) -> list[str]:
     return list(map(os.fspath, own))
 
 
+def one_path(given: Any) -> Path:
+    return Path(*paths([given])).expanduser()
+
+
 def cutting(given: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a tiling that the user set."""
     return {name: given[name] for name in CUTTING if given[name] is not None}
@@ -77,7 +81,7 @@ def check_whole(name: str, value: Any, least: int, most: int) -> None:
 
 def output_folder(given: Any) -> Path:
     """Checked before the work, not after it."""
-    out = Path(*paths([given])).expanduser()
+    out = one_path(given)
     nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write results to {out}: {nearest} is not a writable folder.")

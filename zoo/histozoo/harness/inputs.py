@@ -15,7 +15,7 @@ from histozoo.api.contracts import Array, Image
 from histozoo.api.errors import InputError, some
 from histozoo.api.tiling import Tiling
 from histozoo.data.files import digest, file_digest, printable
-from histozoo.data.images import SUFFIXES, read_image
+from histozoo.data.images import SUFFIXES
 from histozoo.data.slides.grid import Grid, lay_grid
 from histozoo.data.slides.kinds import Kind, are_slides
 from histozoo.data.slides.layouts import find_slides
@@ -200,7 +200,7 @@ def _expand(name: str, tiling: Tiling, least: Least, out: Path) -> list[Input]:
 
 def _read(stacks: Stacks, path: str) -> Image:
     try:
-        return stacks.read(place) if (place := place_of(path)) else read_image(path)
+        return stacks.reader(path)()
     except InputError as error:
         raise Damaged(str(error)) from None
 

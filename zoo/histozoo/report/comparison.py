@@ -18,8 +18,6 @@ from histozoo.report.results import RESULT, find_row, read_result
 from histozoo.report.tables import aligned, percent, printable, show, show_p
 from histozoo.scoring.uncertainty import LEVEL, gaps
 
-_COLUMNS = ("level", "split", "score", "first", "second", "difference", "low", "high", "p")
-
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
@@ -71,13 +69,14 @@ def compare(
     for level, split in (where for where in a.estimates if where in b.estimates):
         ours, theirs = a.estimates[level, split], b.estimates[level, split]
         for name in (name for name in ours if name in theirs):
-            pair = [ours[name], theirs[name]]
-            gap, found = pair[0].value - pair[1].value, gaps(pair)
-            test = (
-                (gap - found.margin[0, 1], gap + found.margin[0, 1], found.p[0, 1]) if found else [None] * 3
-            )
-            values = level, split, name, pair[0].value, pair[1].value, gap, *test
-            lines.append(dict(zip(_COLUMNS, values, strict=True)))
+            gap = ours[name].value - theirs[name].value
+            line: dict[str, Any] = {"level": level, "split": split, "score": name}
+            line |= {"first": ours[name].value, "second": theirs[name].value, "difference": gap}
+            line |= {"low": None, "high": None, "p": None}
+            if found := gaps([ours[name], theirs[name]]):
+                margin = found.margin[0, 1]
+                line |= {"low": gap - margin, "high": gap + margin, "p": found.p[0, 1]}
+            lines.append(line)
     return Comparison(a.result, b.result, lines)
 
 

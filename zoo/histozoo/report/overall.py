@@ -8,6 +8,7 @@ import pandas as pd
 from histozoo.api.errors import count
 from histozoo.api.recipe import PARTS
 from histozoo.data.files import digest
+from histozoo.report.results import fullest
 from histozoo.report.sections import Section
 from histozoo.report.tables import Footnotes, Table
 
@@ -34,10 +35,9 @@ def overall(sections: Sequence[Section]) -> Overall | None:
             "finished": own["finished"],
         }
         for number, section in enumerate(sections, start=1)
-        for own, line in zip(section.results, section.lines, strict=True)
+        for own, line in zip(fullest(section.results), section.lines, strict=False)
         if not section.on_leak  # the same data stands here on a sound split
         and not own["outdated"]
-        and own["fraction"] == section.results[0]["fraction"]
         and line.get(section.metric) is not None
     )
     if lines.empty or (n_tasks := lines["task"].nunique()) < 2:

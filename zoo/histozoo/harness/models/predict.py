@@ -56,7 +56,8 @@ def predict(
     check_precision(precision)
     Tiling().changed(**(typed := arguments.cutting(locals())))
     out = arguments.output_folder(out)
-    folder = path.parent if (path := Path(*arguments.paths([model])).expanduser()).name == ABOUT else path
+    path = arguments.one_path(model)
+    folder = path.parent if path.name == ABOUT else path
     loaded, answers = read_model(folder, load_plugins(plugin), trust_remote_code)
     output.check_unused(out, loaded.about["id"])
     stored = loaded.about.get("stored")
